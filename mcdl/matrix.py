@@ -12,6 +12,7 @@ from torch import Tensor
 from mcdl import columns, labels
 from mcdl.errors import DuplicateError, InputError, require, require_choice
 from mcdl.sides import Graph, numbers, read_side
+from mcdl.sorting import stable_sort
 
 Duplicates = Literal["error", "last", "mean"]
 
@@ -247,13 +248,11 @@ def _sort_and_merge(keys: np.ndarray, values: np.ndarray, rule: Duplicates, cell
     """Sort the entries by cell and leave one value in each."""
     if (keys[1:] > keys[:-1]).all():
         return keys, values.copy()
-    order = np.argsort(keys)
-    ordered = keys[order]
-    repeat = ordered[1:] == ordered[:-1]
+    ordered, order = stable_sort(keys)
+    values, repeat = values.take(order), ordered[1:] == ordered[:-1]
     if not repeat.any():
-        return ordered, values[order]
-    order = np.argsort(keys, kind="stable")
-    values, starts = values[order], np.flatnonzero(np.r_[True, ~repeat])
+        return ordered, values
+    starts = np.flatnonzero(np.r_[True, ~repeat])
     ends = np.r_[starts[1:], len(keys)]
     if rule == "mean":
         return ordered[starts], np.add.reduceat(values, starts) / (ends - starts)

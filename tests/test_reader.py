@@ -368,3 +368,16 @@ def test_the_reader_takes_a_pipe_and_imports_no_torch():
     code = "import sys, mcdl.data.source as s; print(len(s.Source('/dev/stdin').entries.frame), 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], input=FORMS["gzip"], capture_output=True, check=True)
     assert done.stdout.split() == [b"9", b"False"]
+
+
+@pytest.mark.parametrize("gap", ["", ";;\n", " ; ;\n"])
+def test_a_long_file_of_repeated_cells(saved, gap):
+    """Its columns are read as dictionaries, in several chunks. The header and a blank line must not become labels."""
+    lines = [f"{k // 500};{'ab'[k % 2]};{'NA' if k == 70 else f'{k % 3},5'}\n" for k in range(500_000)]
+    frame = read_entries(saved("".join(["user;item;rating\n", *lines[:99], gap, *lines[99:]]))).frame
+    kept = np.delete(np.arange(500_000), 70)
+    assert frame["row"].cat.categories.tolist() == list(range(1000))
+    assert frame["col"].cat.categories.tolist() == ["a", "b"]
+    assert (frame["row"] == kept // 500).all() and (frame["value"] == kept % 3 + 0.5).all()
+    with pytest.raises(InputError, match="line 500002: 'x' in 'rating' is not a finite number"):
+        read_entries(saved("".join(["user;item;rating\n", *lines, "1;a;x\n"])))

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mcdl.data.sheet import COMMENT, HEAD, Record, Sheet, collect
+from mcdl.data.sheet import CODED, COMMENT, HEAD, Record, Sheet, collect
 from mcdl.errors import InputError, require
 
 MAX_LINE = 2**24
@@ -25,9 +25,15 @@ DOUBLE_COLON = "\x1f"  # stands for MovieLens's "::", since parsers take a singl
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces", DOUBLE_COLON: "double colons"}
 
 
-def read(data: bytes, encoding: str | None = None, separator: str | None = None) -> Sheet:
-    """The cells of a text file. `encoding` applies unless it is Unicode, and `separator` if it occurs."""
-    data, encoding = _as_utf8(data, encoding)
+def read(data: bytes, encoding: str | None = None, separator: str | None = None, coded: bool = False) -> Sheet:
+    """The cells of a text file. `encoding` applies unless it is Unicode, and `separator` if it occurs.
+
+    With `coded`, a column whose first cells repeat may come as a dictionary, which is faster to use.
+    """
+    data, encoding = (data, "ascii") if data.isascii() and b"\0" not in data else _as_utf8(data, encoding)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.removesuffix(b"\x1a")
     separator, escape = _dialect(data, separator)
     if separator == DOUBLE_COLON:
         data = data.replace(b"::", DOUBLE_COLON.encode())
@@ -37,11 +43,11 @@ def read(data: bytes, encoding: str | None = None, separator: str | None = None)
         data = re.sub(rb'(?m)("[^"]*")|^[#%] .*|^[ \t]+|[ \t]+$|( )[ \t]*', rb"\1\2", data.replace(b"\t", b" "))
     form = f"{encoding}, {SEPARATORS.get(separator, repr(separator))}"
     start = collect(islice(_records(data, separator, escape), HEAD), form, separator)
-    return _regular(data, start, escape) or collect(_records(data, separator, escape), form, separator)
+    return _regular(data, start, escape, coded) or collect(_records(data, separator, escape), form, separator)
 
 
 def _as_utf8(data: bytes, code_page: str | None) -> tuple[bytes, str]:
-    """UTF-8 with line feeds, and the encoding that the bytes had."""
+    """UTF-8, and the encoding that the bytes had."""
     accent = None if data.isascii() else re.search(b"[\x80-\xff]", data)
     start = accent.start() // 256 * 256 if accent else 0  # what comes before it is the same in every code page
     try:
@@ -57,9 +63,7 @@ def _as_utf8(data: bytes, code_page: str | None) -> tuple[bytes, str]:
         raise InputError(f"line {line} is not {encoding} text; if it is text, name its --encoding") from None
     except ValueError:
         raise InputError(f"unknown encoding {code_page!r}") from None
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data.replace(b"\0", b"").removesuffix(b"\x1a"), encoding.lower()
+    return data.replace(b"\0", b""), encoding.lower()
 
 
 def _dialect(data: bytes, separator: str | None) -> tuple[str, str | None]:
@@ -108,7 +112,7 @@ def _records(data: bytes, separator: str, escape: str | None) -> Iterator[Record
         raise InputError(f"line {line}: {cause}") from None
 
 
-def _regular(data: bytes, start: Sheet, escape: str | None) -> Sheet | None:
+def _regular(data: bytes, start: Sheet, escape: str | None, coded: bool) -> Sheet | None:
     """The sheet by Arrow's much faster parser, if below the first records every line is one record of full width."""
     separator, width = start.separator, len(start.cells)
     if b'"' in data and separator != " " and (f'{separator} "'.encode() in data or b'\n "' in data):
@@ -122,12 +126,16 @@ def _regular(data: bytes, start: Sheet, escape: str | None) -> Sheet | None:
     if not below or data[data.rfind(b"\n", 0, end) + 1 :].count(b'"') % 2:
         return None  # Arrow does not mind a last quote that is left open
     names, line_length = list(map(str, range(width))), data.index(b"\n", offset) - offset
+    types = {
+        name: CODED if coded and 2 * len(top.unique()) < len(top) else pa.string()
+        for name, top in zip(names, start.cells, strict=True)
+    }
     try:
         table = pa.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)[offset:]),
-            pa.csv.ReadOptions(column_names=names, block_size=max(2**20, min(64 * line_length, 4 * MAX_LINE))),
+            pa.csv.ReadOptions(column_names=names, block_size=max(2**22, min(64 * line_length, 4 * MAX_LINE))),
             pa.csv.ParseOptions(delimiter=separator, escape_char=escape or False, newlines_in_values=b'"' in data),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            pa.csv.ConvertOptions(column_types=types, check_utf8=False),
             pa.system_memory_pool(),  # Arrow's own pool would hold twice the memory
         )
     except pa.ArrowInvalid:
@@ -139,5 +147,8 @@ def _regular(data: bytes, start: Sheet, escape: str | None) -> Sheet | None:
         lines = lines[np.r_[np.ones(len(start), bool), ~blank]]
     if len(start) - 1 + len(table) != len(lines):
         return None
-    cells = [pa.chunked_array([*top[:-1].chunks, *rest.chunks]) for top, rest in zip(start.cells, table, strict=True)]
+    cells = [
+        pa.chunked_array([*top[:-1].cast(rest.type).chunks, *rest.chunks])
+        for top, rest in zip(start.cells, table, strict=True)
+    ]
     return replace(start, cells=cells, lines=lines)

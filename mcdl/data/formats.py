@@ -25,8 +25,14 @@ MAX_CELLS = 2 * 10**9
 MAX_WORKBOOK_CELLS = 5 * 10**7
 
 
-def load(path: PathLike, encoding: str | None = None, separator: str | None = None, tab: str | None = None) -> Sheet:
-    """The cells of delimited text, Matrix Market (either may be compressed), Parquet or xlsx."""
+def load(
+    path: PathLike,
+    encoding: str | None = None,
+    separator: str | None = None,
+    tab: str | None = None,
+    coded: bool = False,
+) -> Sheet:
+    """The cells of delimited text (see `delimited.read`), Matrix Market, either compressed, Parquet or xlsx."""
     check_paths([path])
     with Path(path).open("rb") as opened:
         file: IO[bytes] = opened if opened.seekable() else io.BytesIO(_contents(lambda: opened, MAX_BYTES, twice=False))
@@ -53,7 +59,7 @@ def load(path: PathLike, encoding: str | None = None, separator: str | None = No
         except Exception as error:  # each library has its own errors for a damaged file
             raise InputError(f"it is damaged or cut short: {error}") from None
     require(not data.lstrip().startswith((b'{"', b"[{", b"{\n", b"[\n")), "it is JSON; save it as CSV or Parquet")
-    return delimited.read(data, encoding, separator)
+    return delimited.read(data, encoding, separator, coded)
 
 
 def _unpacking(file: IO[bytes], magic: bytes) -> Any:

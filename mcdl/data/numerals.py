@@ -27,6 +27,9 @@ def parse(cells: pa.ChunkedArray, decimal: str | None = None, doubt_point: bool 
         decimal: "." or ",". By default, cells that can be read one way only decide for those that can be read both.
         doubt_point: With nothing to decide it, 1.234 is ambiguous too, as it is in a file with semicolons.
     """
+    if pa.types.is_dictionary(cells.type):
+        coded = cells.combine_chunks()
+        return _spread(parse(pa.chunked_array([coded.dictionary]), decimal, doubt_point), coded)
     if not pa.types.is_string(cells.type) or (decimal != "," and not doubt_point):
         try:
             values = cells.cast(pa.float64(), safe=False).to_numpy()
@@ -52,8 +55,14 @@ def parse(cells: pa.ChunkedArray, decimal: str | None = None, doubt_point: bool 
         values = np.where(ambiguous, np.nan, np.where(by_point, point, comma))
     infinite = pc.match_substring_regex(texts, r"(?i)^[+-]?(inf|infinity|∞)$").to_numpy(zero_copy_only=False)
     values = np.where(infinite, np.inf, values)
+    return _spread(Numbers(values, missing, ambiguous, decimal or "."), coded)
+
+
+def _spread(distinct: Numbers, coded: pa.DictionaryArray) -> Numbers:
+    """From the numbers in a dictionary to those in its cells."""
     codes = coded.indices.to_numpy()
-    return Numbers(values[codes], missing[codes], ambiguous[codes], decimal or ".")
+    missing, ambiguous = (flags[codes] if flags.any() else np.zeros(len(codes), bool) for flags in distinct[1:3])
+    return Numbers(distinct.values[codes], missing, ambiguous, distinct.decimal)
 
 
 def _read(texts: pa.Array, decimal: str, thousands: str) -> np.ndarray:

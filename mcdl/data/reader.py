@@ -46,7 +46,7 @@ def read_entries(path: PathLike, names: Sequence[Any] = (), decimal: str | None 
         **options: `encoding`, `separator` and `tab`, for `formats.load`.
     """
     with naming(path):
-        sheet = headers.of_entries(formats.load(path, **options), names)
+        sheet = headers.of_entries(formats.load(path, coded=True, **options), names)
         places = _find(sheet, columns.ENTRY, names, "name them with --columns ROW COL VALUE")
         with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow releases the interpreter's lock
             tasks = {

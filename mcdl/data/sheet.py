@@ -16,6 +16,7 @@ from mcdl.data import numerals
 from mcdl.errors import InputError, require
 
 HEAD = 60  # the lines that are searched for the table's start
+CODED = pa.dictionary(pa.int32(), pa.string())  # text, with each distinct cell stored once in a chunk
 Record = tuple[int, list[str]]  # a line's number and its cells
 NUMBER = re.compile(r"[-+−(]?[\d.,'’\s]*\d[.,]?([eE][-+]?\d+)?[-)]?|[-+]?inf")
 AMBIGUOUS = "could be a fraction or thousands; give the decimal mark with --decimal"
@@ -27,7 +28,7 @@ class Sheet:
     """What a file holds, before any column has a meaning.
 
     Attributes:
-        cells: One array per column: text, unless the format has types.
+        cells: One array per column: text, which may be `CODED`, unless the format has types.
         lines: The line number of each record.
         form: How the file was saved, in words.
         names: The header. While it is None, the first record may still be one.
@@ -64,26 +65,27 @@ class Sheet:
     def with_header(self) -> "Sheet":
         """With the first record as the names."""
         names = [name.removeprefix("# ") for name in self.record(0)]
-        return replace(self, names=names, cells=[column[1:] for column in self.cells], lines=self.lines[1:])
+        return replace(self, names=names, cells=list(map(_without_first, self.cells)), lines=self.lines[1:])
 
     def select(self, keep: np.ndarray) -> "Sheet":
+        if keep.all():
+            return self
         mask = pa.array(keep)
-        return self if keep.all() else replace(self, cells=[c.filter(mask) for c in self.cells], lines=self.lines[keep])
+        return replace(self, cells=[_plain(column.filter(mask)) for column in self.cells], lines=self.lines[keep])
 
     def blank(self) -> np.ndarray:
         """Which records have nothing but empty cells."""
         blank = np.ones(len(self), bool)
         for column in self.cells:
-            if column.type != pa.string():
-                blank &= column.is_null().to_numpy()
-            elif blank.any():
-                empty = pc.or_(pc.utf8_is_space(column), pc.equal(pc.binary_length(column), 0))
-                blank &= empty.fill_null(True).to_numpy()
+            if column.type == CODED and not any(_is_empty(chunk.dictionary).true_count for chunk in column.chunks):
+                return np.zeros(len(self), bool)
+            if blank.any():
+                blank &= _is_empty(_plain(column)).to_numpy()
         return blank
 
     def sample(self) -> pd.DataFrame:
         """The first records, for `columns.find`. Columns without a header are numbered from 1."""
-        table = pa.table([column[:200] for column in self.cells], names=list(map(str, range(len(self.cells)))))
+        table = pa.table({str(k): _plain(column[:200]) for k, column in enumerate(self.cells)})
         names = pd.RangeIndex(1, len(self.cells) + 1) if self.names is None else self.names
         return table.to_pandas().replace(r"^\s*$", None, regex=True).set_axis(names, axis=1)
 
@@ -102,6 +104,24 @@ class Sheet:
             place = int(bad.argmax())
             self.fail(place, column, AMBIGUOUS if found.ambiguous[place] else "is not a finite number")
         return found.values
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.string()) if column.type == CODED else column
+
+
+def _without_first(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A slice alone would leave the first cell in its chunk's dictionary, where it would pass for a label."""
+    rest = column[1:]
+    if column.type != CODED or not len(rest):
+        return rest
+    return pa.chunked_array([rest.chunk(0).cast(pa.string()).dictionary_encode(), *rest.chunks[1:]])
+
+
+def _is_empty(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if cells.type != pa.string():
+        return cells.is_null()
+    return pc.or_(pc.utf8_is_space(cells), pc.equal(pc.binary_length(cells), 0)).fill_null(True)
 
 
 def has_number(cells: Iterable[str]) -> bool:

@@ -12,6 +12,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from mcdl.sorting import stable_sort
+
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly disabled)")
 
 
@@ -31,8 +33,11 @@ class Pattern:
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         """The transpose's pattern, and the order in which it takes the values."""
-        cols, order = self.cols.sort(stable=True)
-        return Pattern(cols, self.rows[order], (self.shape[1], self.shape[0])), order
+        if self.cols.is_cpu:
+            cols, order = map(torch.from_numpy, stable_sort(self.cols.numpy()))
+        else:
+            cols, order = self.cols.sort(stable=True)
+        return Pattern(cols, self.rows.index_select(0, order), (self.shape[1], self.shape[0])), order
 
     def blocks(self, size: int) -> list[tuple[slice, slice, "Pattern"]]:
         """Runs of `size` rows: the rows, their entries, and their own pattern."""
