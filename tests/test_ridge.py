@@ -7,6 +7,7 @@ from mcdl.graphs import knn_graph, normalized_adjacency
 from mcdl.nn.ridge import ridge, solve
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import smooth_eigenvectors, truncated_svd
+from mcdl.nn.visible import Visible
 
 
 def problem(m, n, k, seed=0):
@@ -65,3 +66,38 @@ def test_smooth_eigenvectors_agree_with_dense_algebra():
     values, vectors = smooth_eigenvectors(graph, 200, 5)
     torch.testing.assert_close(values, torch.linalg.eigvalsh(laplacian)[:5], atol=1e-3, rtol=0)
     torch.testing.assert_close(laplacian @ vectors, vectors * values, atol=1e-2, rtol=0)
+
+
+def visible_problem(m, n, k):
+    entries, z, _ = problem(m, n, k)
+    visible = Visible(entries, entries.with_values((torch.rand(len(entries)) < 0.7).double()))
+    return visible, [z, torch.rand(n).double() + 0.1, torch.rand(m, k).double() + 0.5, torch.randn(m, k).double()]
+
+
+def test_visible_ridge_gradients():
+    visible, inputs = visible_problem(4, 6, 3)
+    assert torch.autograd.gradcheck(visible.ridge, [part.requires_grad_() for part in inputs])
+
+
+def test_visible_ridge_agrees_with_dense_algebra_over_several_blocks():
+    visible, inputs = visible_problem(400, 350, 40)
+    z, trust, precision, mean = (part.requires_grad_() for part in inputs)
+    design, mask = torch.cat([z[:, :-1], torch.ones(350, 1)], 1), visible.mask.to_dense()
+    targets = visible.entries.to_dense() - z[:, -1]
+    systems = torch.einsum("ij,jab->iab", mask * trust, design[:, :, None] * design[:, None]) + precision.diag_embed()
+    expected = torch.linalg.solve(systems, (mask * trust * targets) @ design + precision * mean)
+    found = visible.ridge(*inputs)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sin().sum(), inputs) for x in (found, expected)))
+    squares = (mask * (targets - found @ design.T) ** 2).sum(1, keepdim=True)
+    torch.testing.assert_close(visible.squared_errors(found, z), squares)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_squared_error_agrees_with_dense_algebra(weighted):
+    entries, v, weights = problem(5, 7, 3)
+    u = torch.randn(5, 3).double()
+    weights = weights if weighted else None
+    squares = ((u @ v.T)[entries.rows, entries.cols] - entries.values) ** 2
+    torch.testing.assert_close(entries.squared_error(u, v, weights), squares @ weights if weighted else squares.sum())
+    assert torch.autograd.gradcheck(entries.squared_error, (u.requires_grad_(), v.requires_grad_(), weights))

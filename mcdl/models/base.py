@@ -72,6 +72,13 @@ class Completer(Predictor):
         self.rmse = MeanSquaredError(squared=False, sync_on_compute=False).set_dtype(torch.float64)
         self.mae = MeanAbsoluteError(sync_on_compute=False).set_dtype(torch.float64)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this name some 40 times a step, and torch's search for parameters would be a sixth of its cost.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @property
     def ranks(self) -> int:
         """The number of processes that train this model."""
@@ -79,8 +86,9 @@ class Completer(Predictor):
 
     def loss(self, batch: Entries) -> Tensor:
         """The training loss on a batch of standardised entries. By default, their mean squared error."""
-        predictions = batch.sample(*self.factors()) if self.has_factors else self(batch.rows, batch.cols)
-        return F.mse_loss(predictions, batch.values)
+        if self.has_factors:
+            return batch.squared_error(*self.factors()) / len(batch)
+        return F.mse_loss(self(batch.rows, batch.cols), batch.values)
 
     def configure_optimizers(self) -> Any:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -89,13 +97,7 @@ class Completer(Predictor):
         optimizer = torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=fused)
         if self.schedule == "constant":
             return optimizer
-        horizon = max(self.budget, self.trainer.max_steps)
-
-        def factor(step: int) -> float:
-            decay = 0.01 + 0.99 * (1 + math.cos(math.pi * min(1, step / horizon))) / 2
-            return min(1, 10 * (step + 1) / horizon) * decay
-
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        scheduler = cosine_schedule(optimizer, max(self.budget, self.trainer.max_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def setup(self, stage: str) -> None:
@@ -222,6 +224,16 @@ def load(path: str | os.PathLike[str], allow_import: bool = False) -> Completer:
     except (KeyError, TypeError, AttributeError, IndexError, RuntimeError) as error:
         raise InputError(f"{path} does not fit the model that it names: {error}") from None
     return model.eval()
+
+
+def cosine_schedule(optimizer: torch.optim.Optimizer, horizon: int) -> torch.optim.lr_scheduler.LambdaLR:
+    """A warm-up over the first tenth of `horizon` steps, and a decay to a hundredth."""
+
+    def factor(step: int) -> float:
+        decay = 0.01 + 0.99 * (1 + math.cos(math.pi * min(1, step / horizon))) / 2
+        return min(1, 10 * (step + 1) / horizon) * decay
+
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
 def _has_no_limit(trainer: Trainer) -> bool:

@@ -12,6 +12,7 @@ from mcdl.nn.features import entries_per_node, node_features, with_spare
 from mcdl.nn.filters import FilterKind, make_filter
 from mcdl.nn.rounds import Nodes, RidgeRounds
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
+from mcdl.nn.visible import Visible
 
 # From this many entries per row or column: rank, state, width, rounds, hide, dropout, budget.
 SIZES = {
@@ -88,13 +89,13 @@ class DenoisingMGCNN(Completer):
             for side, graph in zip(features, (matrix.row_graph, matrix.col_graph), strict=True)
         )
 
-    def run(self, visible: SparseMatrix) -> tuple[Nodes, list[Nodes]]:
-        """The rows after the last round, and the columns after each."""
-        entries, history = self.padded.to(self.device), []
+    def run(self, mask: SparseMatrix) -> tuple[Nodes, list[Nodes]]:
+        """The rows after the last round, and the columns after each. `mask` is 1 at the entries that may be read."""
+        visible, history = Visible(self.padded.to(self.device), mask), []
         rows, cols = (side.start(side.features.table) for side in self.sides)
         for _ in range(self.rounds):
-            cols = self.sides[1](cols, rows, entries.T, visible.T)
-            rows = self.sides[0](rows, cols, entries, visible)
+            cols = self.sides[1](cols, rows, visible.T)
+            rows = self.sides[0](rows, cols, visible)
             history.append(cols)
         return rows, history
 
@@ -103,9 +104,9 @@ class DenoisingMGCNN(Completer):
         return torch.cat([u, b, torch.ones_like(b)], 1), torch.cat([v, torch.ones_like(c), c], 1)
 
     def loss(self, batch: Entries) -> Tensor:
-        entries, hidden = self.padded.to(self.device), (torch.rand_like(batch.values) < self.hide).float()
-        errors = entries.sample(*self.joined(*self.run(entries.with_values(1 - hidden)))) - batch.values
-        return (errors.square() * hidden).sum() / hidden.sum().clamp(min=1)
+        entries, hidden = self.padded.to(self.device), torch.rand_like(batch.values).lt_(self.hide)
+        factors = self.joined(*self.run(entries.with_values(1 - hidden)))
+        return entries.squared_error(*factors, hidden) / hidden.sum().clamp(min=1)
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         nn.utils.clip_grad_norm_(self.parameters(), 1.0)
@@ -127,6 +128,6 @@ class DenoisingMGCNN(Completer):
         entries, side, history = with_spare(entries), self.sides[0], self.settled()[1]
         rows = side.start(side.features.new_rows(entries.mask))
         for cols in history:
-            rows = side(rows, cols, entries, entries.mask, new=True)
+            rows = side(rows, cols, Visible(entries, entries.mask), new=True)
         u, v = self.joined(rows, history)
         return u[:-1] @ v[:-1].T

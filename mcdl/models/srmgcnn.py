@@ -12,8 +12,8 @@ from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork, GraphSide
 from mcdl.nn.diffusion import Increment
 from mcdl.nn.filters import FilterKind
-from mcdl.nn.sparse import Entries
-from mcdl.nn.starts import joined, pattern_features, svd_factors
+from mcdl.nn.sparse import Entries, SparseMatrix
+from mcdl.nn.starts import joined, pattern_features, subset, svd_factors
 
 PATTERN_VECTORS = 8
 
@@ -57,6 +57,7 @@ class SeparableRMGCNN(DiffusionNetwork):
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
+        self._hidden: dict[int, SparseMatrix] = {}  # each fold's entries, from the first step that needs them
         if self.as_published:
             starts = [x[None] for x in svd_factors(self.first_half(), self.rank)]
             contexts = [x.new_ones(x.shape[1], 0) for x in starts]
@@ -72,8 +73,12 @@ class SeparableRMGCNN(DiffusionNetwork):
     def loss(self, batch: Entries) -> Tensor:
         fold = self.draw_fold()
         w, h = self._trajectory(fold)[-1]
-        u, v = (w, h) if self.as_published else joined(w, h)
-        loss = self.error(batch.sample(u, v), batch.values, fold)
+        if self.as_published:
+            loss = self.error(batch.sample(w, h), batch.values, fold)
+        else:
+            if fold not in self._hidden:
+                self._hidden[fold] = subset(batch, self.fold == fold)
+            loss = self._hidden[fold].squared_error(*joined(w, h)) / len(self._hidden[fold])
         if self.smoothness:
             loss = loss + self.smoothness * (self.row_side.energy(w) + self.col_side.energy(h))
         return loss

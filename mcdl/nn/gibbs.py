@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.linalg import cholesky_ex, solve_triangular
 
 from mcdl.nn.features import NodeFeatures
-from mcdl.nn.ridge import solve
+from mcdl.nn.ridge import offset_design, solve
 from mcdl.nn.sparse import SparseMatrix
 
 OVERRELAXATION = 0.6
@@ -118,7 +118,7 @@ def conditional(
     part: tuple[int, int] = (0, 1),
 ) -> Tensor:
     """The rows' Gaussian posterior given the `other` side. `ratio` (m,) is each row's prior weight over its data's."""
-    design = F.pad(other[:, :-1], (0, 1), value=1.0)
+    design = offset_design(other)
     weighted = design * other_weight[:, None]
     right = entries @ weighted - entries.mask @ (weighted * other[:, -1:]) + prior_mean @ precision * ratio[:, None]
     return solve(entries.mask, design * other_weight.sqrt()[:, None], precision, right, noise, ratio, part)

@@ -7,11 +7,22 @@ from collections.abc import Iterator
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mcdl.nn.sparse import SparseMatrix
 
 Part = tuple[int, int]  # (rank, number of ranks): take only that share of the rows
+
+
+def offset_design(z: Tensor) -> Tensor:
+    """(v, 1) from factors and offsets z = (v, c): what the other side's factors and offset are multiplied by."""
+    return F.pad(z[:, :-1], (0, 1), value=1.0)
+
+
+def block_size(x: Tensor) -> int:
+    """How many rows' k × k systems fit the cache, for factors x (..., k)."""
+    return (2**26 if x.is_cuda else 2**19) // x.shape[-1] ** 2 + 1
 
 
 def gram_blocks(weights: SparseMatrix, design: Tensor, part: Part = (0, 1)) -> Iterator[tuple[slice, Tensor]]:
@@ -25,7 +36,7 @@ def gram_blocks(weights: SparseMatrix, design: Tensor, part: Part = (0, 1)) -> I
     slabs = [
         design.gather(1, a.expand(len(design), -1)).mul_(design.gather(1, b.expand(len(design), -1))) for a, b in pairs
     ]
-    size = min((2**26 if design.is_cuda else 2**19) // k**2, weights.shape[0] // part[1]) + 1
+    size = min(block_size(design), weights.shape[0] // part[1] + 1)
     for rows, block in weights.to(design.device).blocks(size)[part[0] :: part[1]]:
         packed = torch.cat([block.pattern.multiply(block.values.to(design.dtype), slab) for slab in slabs], 1)
         yield rows, packed.gather(1, _unpacking(k, design.device).expand(len(packed), -1)).view(-1, k, k)

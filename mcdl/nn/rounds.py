@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from mcdl.nn.features import NodeFeatures
 from mcdl.nn.filters import GraphFilter
-from mcdl.nn.ridge import ridge
-from mcdl.nn.sparse import SparseMatrix
+from mcdl.nn.visible import Visible
 from mcdl.sides import Graph
 
 
@@ -45,16 +44,11 @@ class RidgeRounds(nn.Module):
         state = self.first_state(F.dropout(table, self.dropout, self.training)).float().tanh()
         return Nodes(state, self.first_x(state).float(), torch.ones_like(state[:, 0]))
 
-    def forward(
-        self, own: Nodes, other: Nodes, entries: SparseMatrix, visible: SparseMatrix, new: bool = False
-    ) -> Nodes:
-        """One round. `visible` is 1 at the entries that may be read and 0 at the others. `new` rows have no edges."""
-        design, degree = F.pad(other.x[:, :-1], (0, 1), value=1.0), visible.sums()[:, None]
-        targets = entries.with_values(entries.values - other.x[:, -1].contiguous().index_select(0, entries.cols))
-        with torch.no_grad():
-            squares = entries.sample(own.x, design).sub_(targets.values).square_().mul_(visible.values)
-            misfit = ((entries.with_values(squares).sums()[:, None] + 2) / (degree + 3)).log()
-        neighbours = visible @ torch.cat([other.x, other.state], 1) / (degree + 1)
+    def forward(self, own: Nodes, other: Nodes, visible: Visible, new: bool = False) -> Nodes:
+        """One round. `new` rows have no edges."""
+        degree = visible.degree
+        misfit = ((visible.squared_errors(own.x, other.x) + 2) / (degree + 3)).log()
+        neighbours = visible.mask @ torch.cat([other.x, other.state], 1) / (degree + 1)
         inputs = [own.x, neighbours, degree.log1p() / 2 - 1, misfit + 0.5]
         if self.filter is not None and new:  # an isolated node is an eigenvector with eigenvalue 1
             inputs.append(F.linear(own.x, self.filter.response(own.x.new_ones(1))[..., 0], self.filter.linear.bias))
@@ -62,8 +56,7 @@ class RidgeRounds(nn.Module):
             inputs.append(self.filter(own.x, self.edge_index, self.edge_weight).float())
         state = self.cell(torch.cat(inputs, 1), own.state).float()
         mean, precision, trust = self.prior(state).float().split(own.x.shape[1], 1)
-        weights = visible.values * other.trust.index_select(0, entries.cols)
-        x, _ = ridge(targets, design, (2 * precision + 1.5).clamp(-5, 12).exp(), mean, weights)
+        x = visible.ridge(other.x, other.trust, (2 * precision + 1.5).clamp(-5, 12).exp(), mean)
         return Nodes(state, x, 2 * trust[:, 0].sigmoid())
 
     def finish(self, nodes: Nodes) -> tuple[Tensor, Tensor]:

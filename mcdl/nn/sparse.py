@@ -65,7 +65,8 @@ class Pattern:
     def sample(self, u: Tensor, v: Tensor) -> Tensor:
         where = torch.sparse_csr_tensor(*self.csr, u.new_zeros(len(self.cols)), self.shape, device=u.device)
         with torch.autocast(u.device.type, enabled=False):
-            return torch.sparse.sampled_addmm(where, u.detach().contiguous(), v.detach().contiguous().T).values()
+            u, v = u.detach().contiguous(), v.detach().contiguous()
+            return torch.sparse.sampled_addmm(where, u, v.T, out=where).values()  # or it would copy the indices
 
 
 class SparseMatrix:
@@ -160,6 +161,10 @@ class SparseMatrix:
         """(N,) the cells of U Vᵀ at this matrix's positions, for U (m, k) and V (n, k). The values play no part."""
         return _Sample.apply(self.to(u.device), _full_precision(u), _full_precision(v))
 
+    def squared_error(self, u: Tensor, v: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Σ w (U Vᵀ − values)² over the entries. It gives U and V the gradients of `sample`, with less memory."""
+        return _SquaredError.apply(self.to(u.device), _full_precision(u), _full_precision(v), weights)
+
 
 class Entries(SparseMatrix):
     """A batch: `rows`, `cols` and standardised `values`, with all the products of a `SparseMatrix`.
@@ -208,6 +213,21 @@ class _Sample(torch.autograd.Function):
         _, wants_u, wants_v = ctx.needs_input_grad
         errors = ctx.matrix.with_values(grad)
         return None, errors @ v if wants_u else None, errors.T @ u if wants_v else None
+
+
+class _SquaredError(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: SparseMatrix, u: Tensor, v: Tensor, weights: Tensor | None) -> Tensor:
+        errors = matrix.pattern.sample(u, v).sub_(matrix.values)
+        ctx.errors = matrix.with_values(errors if weights is None else errors * weights)
+        ctx.save_for_backward(u, v)
+        with torch.autocast(u.device.type, enabled=False):
+            return errors @ ctx.errors.values
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor, None]:
+        u, v = ctx.saved_tensors
+        return None, 2 * grad * (ctx.errors @ v), 2 * grad * (ctx.errors.T @ u), None
 
 
 def pair_products(u: Tensor, v: Tensor, rows: Tensor, cols: Tensor) -> Tensor:

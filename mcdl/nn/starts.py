@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcdl.nn.biases import Biases
-from mcdl.nn.ridge import ridge
+from mcdl.nn.ridge import solve
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import truncated_svd
 
@@ -26,8 +26,9 @@ def svd_factors(entries: SparseMatrix, rank: int) -> tuple[Tensor, Tensor]:
 
 def subset(entries: SparseMatrix, keep: Tensor) -> SparseMatrix:
     """The entries where `keep` is true, or all of them if it is true nowhere."""
-    keep = keep | ~keep.any()
-    return SparseMatrix(entries.rows[keep], entries.cols[keep], entries.values[keep], entries.shape)
+    places = (keep | ~keep.any()).nonzero()[:, 0]
+    rows, cols, values = (part.index_select(0, places) for part in (entries.rows, entries.cols, entries.values))
+    return SparseMatrix(rows, cols, values, entries.shape)
 
 
 def joined(w: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,16 +78,17 @@ class _Factorization:
         self.unit = (spread * sum(math.sqrt(len(entries) / size) for size in entries.shape)).expand(rank)
 
     def fit(self, strength: float) -> tuple[Tensor, Tensor]:
-        def solve(entries: SparseMatrix, other: Tensor, offset_penalty: Tensor) -> Tensor:
-            targets = entries.with_values(entries.values - other[:, 0].index_select(0, entries.cols))
+        def fitted(entries: SparseMatrix, other: Tensor, offset_penalty: Tensor) -> Tensor:
+            design = F.pad(other[:, 1:], (1, 0), value=1.0)
             penalties = torch.cat([offset_penalty[None].clamp(min=1e-3), strength * self.unit])
-            return ridge(targets, F.pad(other[:, 1:], (1, 0), value=1.0), penalties)[0]
+            right = entries @ design - entries.mask @ (design * other[:, :1])
+            return solve(entries.mask, design, penalties.diag(), right)
 
         h = self.columns
         with torch.no_grad():
             for _ in range(SWEEPS):
-                w = solve(self.centred, h, self.biases.penalties[0])
-                h = solve(self.centred.T, w, self.biases.penalties[1])
+                w = fitted(self.centred, h, self.biases.penalties[0])
+                h = fitted(self.centred.T, w, self.biases.penalties[1])
             w[:, 0] += self.biases.mean
         return w, h
 
