@@ -11,6 +11,7 @@ from scipy.optimize import nnls
 from torch import Tensor, nn
 
 from mcdl import recipes
+from mcdl.callbacks import SaveProgress
 from mcdl.data.base import InMemory
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
@@ -28,7 +29,7 @@ class Blend(Solver):
 
     Its one sweep fits each member without some held-out entries, learns w from the predictions for those, then fits
     the members again on all entries and freezes them. Ranks share out these fits. The Trainer's `max_steps` and
-    precision apply to each of them.
+    precision apply to each of them. A resumed fit keeps those that had finished.
 
     Args:
         members: Models, or names of recipes that ship with mcdl.
@@ -63,6 +64,7 @@ class Blend(Solver):
         for run, member in enumerate(self.members):
             member.attach(self.shared, 1000 * self.seed + run, matrix.values.device)
         self.members.requires_grad_(False)
+        self._finished: dict[str, list[Any]] = {}  # during the sweep, each job's results so far
         self.register_buffer("weights", torch.tensor([1 / len(self.runs) / self.runs[k] for k in self.owners]))
         self.register_buffer("steps", torch.zeros(len(self.owners), dtype=torch.long))
         self.register_buffer("error", torch.ones(()))
@@ -94,16 +96,33 @@ class Blend(Solver):
         for run, (state, steps) in enumerate(self._share_out(final_fit, len(self.members))):
             self.members[run].load_state_dict(state)
             self.steps[run] = steps
-        self.trainer.should_stop = True
+        self._finished, self.trainer.should_stop = {}, True
 
     def _share_out(self, job: Callable[[int], Any], count: int) -> list[Any]:
-        """The results of jobs 0 to `count` - 1 on every rank, each run by one of them."""
-        ranks = self.ranks
-        with torch.enable_grad():
-            shares = [[job(k) for k in range(self.global_rank, count, ranks)]] * ranks
-        if ranks > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
-        return [shares[k % ranks][k // ranks] for k in range(count)]
+        """The results of jobs 0 to `count` - 1 on every rank. In each round, every rank runs one."""
+        results = self._finished.setdefault(job.__name__, [])
+        while len(results) < count:
+            own = len(results) + self.global_rank
+            with torch.enable_grad():
+                shares = [job(own) if own < count else None] * self.ranks
+            if self.ranks > 1:
+                torch.distributed.all_gather_object(shares, shares[0])
+            results += shares[: count - len(results)]
+            for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+                if isinstance(callback, SaveProgress):
+                    callback.save_if_due(self.trainer)
+        return results
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if self._finished:
+            checkpoint["finished_fits"] = self._finished
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        resuming = self._trainer is not None and self.trainer.state.fn == "fit"
+        require(resuming or "finished_fits" not in checkpoint, "this blend is not finished: resume its fit")
+        super().on_load_checkpoint(checkpoint)
+        self._finished = checkpoint.get("finished_fits", {})
 
     def _weighted(self) -> list[tuple[Tensor, Any]]:
         for member, steps in zip(self.members, self.steps.tolist(), strict=True):

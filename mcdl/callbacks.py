@@ -64,6 +64,10 @@ class SaveProgress(Callback):
         self.path, self.saved = path, time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self.save_if_due(trainer)
+
+    def save_if_due(self, trainer: Trainer) -> None:
+        """Every rank must call it."""
         if trainer.strategy.broadcast(time.monotonic() - self.saved >= SAVE_EVERY_SECONDS) and not trainer.should_stop:
             scratch = self.path.with_name(f".{self.path.name}.partial")
             trainer.save_checkpoint(scratch, weights_only=False)

@@ -82,12 +82,14 @@ def fit(
 def select(model: Completer, data: DataModule, seed: int = 0, **options: Any) -> Selection:
     """The first phase alone: train on `data.train`, and report the best step on `data.val` with its predictions."""
     selection = Selection()
+    model.held_out = 1 - len(data.train) / len(data.given)
     _train(model, data, seed, selection, options)
     return selection
 
 
 def refit(model: Completer, matrix: PartialMatrix, seed: int = 0, **options: Any) -> Completer:
     """The second phase alone: train on all entries, up to the step in `model.selection` if there is one."""
+    model.held_out = 0.0
     _train(model, InMemory(matrix, validation=0), seed, StopAtSelection(), options)
     model.estimate(matrix.rows[:1000], matrix.cols[:1000])  # raises if the last step diverged
     return model.eval()

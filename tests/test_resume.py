@@ -62,3 +62,31 @@ def test_another_run_is_not_resumed(tmp_path):
     with pytest.raises(mcdl.InputError, match="other training data"):
         mcdl.fit(MODELS["sampler"](), test, **options)
     assert (tmp_path / "run.ckpt").exists()
+
+
+@pytest.mark.parametrize("fits_before_the_kill", [1, 2, 4])
+def test_a_killed_blend_keeps_its_finished_fits(fits_before_the_kill, tmp_path, monkeypatch):
+    def fit():
+        blend = mcdl.Blend([make() for make in MODELS.values()], runs=[2, 1])
+        return mcdl.fit(blend, train, accelerator="cpu", resume=tmp_path / "run.ckpt")
+
+    def counted(phase):
+        def call(*args, **options):
+            fits.append(phase)
+            if len(fits) == fits_before_the_kill + 1:
+                raise Killed
+            return phase(*args, **options)
+
+        return call
+
+    (train, test), fits = ratings(), []
+    whole = fit()
+    for phase in mcdl.training.select, mcdl.training.refit:
+        monkeypatch.setattr(f"mcdl.blend.{phase.__name__}", counted(phase))
+    with pytest.raises(Killed):
+        fit()
+    with pytest.raises(mcdl.InputError, match="not finished"):
+        mcdl.load(tmp_path / "run.ckpt")
+    np.testing.assert_array_equal(predictions(fit(), test), predictions(whole, test))
+    assert len(fits) == 2 + 3 + 1  # only the killed one is done twice
+    assert not list(tmp_path.iterdir())

@@ -180,3 +180,14 @@ def test_a_numpy_integer_serves_as_the_seed(tmp_path):
 def test_names_a_bad_argument(arguments, message):
     with pytest.raises(mcdl.InputError, match=message):
         mcdl.fit(*arguments)
+
+
+@pytest.mark.parametrize(("name", "density"), [("dae", 0.34), ("dmgcnn", 0.21)])
+def test_just_above_a_threshold_of_size_both_phases_fit_the_same_model(name, density, tmp_path):
+    matrix = mcdl.data.Synthetic(100, 100, density=density).given
+    best = ModelCheckpoint(tmp_path, monitor="val/rmse")
+    final = mcdl.fit(name, matrix, max_steps=2, callbacks=[best])
+    first = mcdl.load(best.best_model_path)
+    assert len(first.matrix) < len(final.matrix)
+    assert first.feed == final.feed
+    assert [weight.shape for weight in first.parameters()] == [weight.shape for weight in final.parameters()]

@@ -97,7 +97,7 @@ class Autoencoder(Coder, Completer):
             return default if self.chosen[name] is None else self.chosen[name]
 
         density = len(matrix) / (matrix.shape[0] * matrix.shape[1])
-        table = density >= 1 / 3 or bool(matrix.image_shape)
+        table = density / (1 - self.held_out) >= 1 / 3 or bool(matrix.image_shape)
         self.feed, self.offsets = setting("feed", "rows" if table else "columns"), setting("offsets", not table)
         self.scaling = setting("scaling", "columns" if table and not matrix.image_shape else "global")
         self.corrupt.level = setting("noise", 0.5 - 0.3 * density)

@@ -41,11 +41,14 @@ class Completer(Predictor):
         side_information: What the model may read beside the entries. `mcdl bench` reports those that the data has.
         search_space: For `mcdl tune`: a setting's list of choices, or its (low, high) range, logarithmic if low > 0.
         selection: What `mcdl.fit` found on validation entries: the best `step`, its `rmse`, and the `curve`.
+        held_out: While steps are chosen, the share of the entries that is held out. A default that jumps with the
+            number of entries should count them too, so that both phases fit the same model.
         step_count: The steps taken so far in this fit.
     """
 
     feed: Literal["entries", "rows", "columns", "all"] = "entries"
     needs_validation = True
+    held_out = 0.0
     side_information: tuple[str, ...] = ("graphs", "features")
     search_space: ClassVar[dict[str, tuple[float, float] | list[Any]]] = {}
 
@@ -182,6 +185,7 @@ class Completer(Predictor):
             "seed": self.seed,
             "step_count": self.step_count,
             "selection": self.selection,
+            "held_out": self.held_out,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -191,6 +195,7 @@ class Completer(Predictor):
             require(
                 matrix.checksum() == self.matrix.checksum(), "cannot resume: the checkpoint has other training data"
             )
+        self.held_out = record.get("held_out", 0.0)
         self.attach(matrix, record["seed"], "cpu" if self._trainer is None else self.trainer.strategy.root_device)
         self.step_count, self.selection = record["step_count"], record["selection"]
 

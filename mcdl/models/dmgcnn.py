@@ -78,7 +78,8 @@ class DenoisingMGCNN(Completer):
 
     def build(self, matrix: PartialMatrix) -> None:
         self.padded = with_spare(self.entries)
-        usual = SIZES[max(least for least in SIZES if least <= entries_per_node(self.entries))]
+        density = entries_per_node(self.entries) / (1 - self.held_out)
+        usual = SIZES[max(least for least in SIZES if least <= density)]
         sizes: list[Any] = [default if own is None else own for own, default in zip(self.chosen, usual, strict=True)]
         rank, state, width, self.rounds, self.hide, dropout, self.budget = sizes
         features = node_features(self.padded.mask, matrix, width, landmarks=width)
