@@ -6,6 +6,7 @@ peers. Imports are timed once and left out, and each recipe runs in a forked pro
 
 import argparse
 import contextlib
+import gc
 import io
 import multiprocessing
 import tempfile
@@ -48,6 +49,7 @@ def measure(name: str, size: str, accelerator: str) -> list[str]:
 
     @contextlib.contextmanager
     def clock(what: str):
+        gc.collect()
         start = time.perf_counter()
         with contextlib.redirect_stderr(io.StringIO()), mcdl.training.quietly():
             yield
@@ -55,6 +57,10 @@ def measure(name: str, size: str, accelerator: str) -> list[str]:
 
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         matrix.to_frame().to_csv("entries.csv", index=False)
+        graphs = []
+        for side, graph in ("row", matrix.row_graph), ("col", matrix.col_graph):
+            pd.DataFrame(graph.edge_index.T.numpy(), columns=["source", "target"]).to_csv(f"{side}.csv", index=False)
+            graphs += [f"--{side}-graph", f"{side}.csv"]
         Path("recipe.yaml").write_text(yaml.safe_dump({"model": recipe["model"], "trainer": options}))
         with clock("read"):
             _ = EntriesFile("entries.csv").given
@@ -69,9 +75,8 @@ def measure(name: str, size: str, accelerator: str) -> list[str]:
         with clock("load"):
             mcdl.load("model.ckpt")
         with clock("command"):
-            failed = cli.main(
-                ["complete", "entries.csv", "--pairs", "entries.csv", "--model", "recipe.yaml", "--out", "out.csv"]
-            )
+            files = ["entries.csv", "--pairs", "entries.csv", *graphs, "--out", "out.csv"]
+            failed = cli.main(["complete", *files, "--model", "recipe.yaml"])
     figures = {what: f"{value:.2f}" for what, value in seconds.items()} | ({"command": "refused"} if failed else {})
     return [f"`{name}`", f"{rows:,} × {cols:,}", *figures.values(), f"{common.peak_gib():.1f}"]
 

@@ -19,7 +19,7 @@ from mcdl.models.base import Completer
 from mcdl.models.settings import instantiate
 from mcdl.models.solver import Solver
 from mcdl.nn.sparse import Entries, SparseMatrix
-from mcdl.training import MIN_VALIDATION_ENTRIES, refit, select
+from mcdl.training import MIN_VALIDATION_ENTRIES, free_finished_fits, refit, select
 
 WEIGHT_SPREAD = 0.2  # the prior's standard deviation around equal weights
 
@@ -105,6 +105,7 @@ class Blend(Solver):
             own = len(results) + self.global_rank
             with torch.enable_grad():
                 shares = [job(own) if own < count else None] * self.ranks
+            free_finished_fits(self.shared)
             if self.ranks > 1:
                 torch.distributed.all_gather_object(shares, shares[0])
             results += shares[: count - len(results)]

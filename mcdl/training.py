@@ -1,6 +1,7 @@
 """`mcdl.fit`: choose the number of steps on validation entries, then fit again on all the entries."""
 
 import copy
+import gc
 import logging
 import os
 import warnings
@@ -24,6 +25,7 @@ from mcdl.models.base import Completer
 from mcdl.models.settings import instantiate
 
 MIN_VALIDATION_ENTRIES = 20
+LARGE = 300_000  # entries
 
 
 def fit(
@@ -73,6 +75,8 @@ def fit(
         first += [copy.deepcopy(c) for c in refit_callbacks if not isinstance(c, Checkpoint)]
         model.selection = select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options).summary()
         start = None
+        del data, first  # Lightning gives each callback a method of the model
+        free_finished_fits(matrix)
     refit(model, matrix, seed, callbacks=refit_callbacks, ckpt_path=start, **options)
     if resume is not None:
         Path(resume).unlink(missing_ok=True)
@@ -113,6 +117,12 @@ def _train(model: Completer, data: DataModule, seed: int, callback: Callback, op
     with quietly(), torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
         Trainer(**options).fit(model, datamodule=data, ckpt_path=start, weights_only=True)
     model.trainer = None  # type: ignore[assignment]
+
+
+def free_finished_fits(matrix: PartialMatrix) -> None:
+    """A Trainer and its model refer to each other, so only a collection frees them. It takes 0.1 s."""
+    if len(matrix) >= LARGE:
+        gc.collect()
 
 
 @contextmanager

@@ -113,9 +113,9 @@ def test_trains_after_use_in_inference_mode():
     assert_close(u.grad, dense.sum(1, keepdim=True).expand(7, 2))
 
 
-@pytest.mark.parametrize("count", [0, 5000])
-def test_pair_products_take_pairs_in_any_order(count):
+@pytest.mark.parametrize(("m", "count"), [(7, 0), (7, 5000), (4000, 2100)])  # none, dense, and in chunks
+def test_pair_products_take_pairs_in_any_order(m, count):
     torch.manual_seed(0)
-    u, v = operands((7, 300), (5, 300))
-    rows, cols = torch.randint(7, (count,)), torch.randint(5, (count,))
+    u, v = operands((m, 300), (5, 300))
+    rows, cols = torch.randint(m, (count,)), torch.randint(5, (count,))
     assert_close(pair_products(u, v, rows, cols), (u @ v.T)[rows, cols])

@@ -1,6 +1,7 @@
 """`mcdl.fit`: selection on validation entries, then a fit on all of them."""
 
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -191,3 +192,16 @@ def test_just_above_a_threshold_of_size_both_phases_fit_the_same_model(name, den
     assert len(first.matrix) < len(final.matrix)
     assert first.feed == final.feed
     assert [weight.shape for weight in first.parameters()] == [weight.shape for weight in final.parameters()]
+
+
+def test_the_first_phase_of_a_large_fit_is_freed_before_the_second(monkeypatch):
+    class Watch(Callback):
+        models, alive = [], []
+
+        def on_train_start(self, trainer, model):
+            self.alive.append([earlier() is not None for earlier in self.models])
+            self.models.append(weakref.ref(model))
+
+    monkeypatch.setattr("mcdl.training.LARGE", 0)
+    mcdl.fit("dae", mcdl.data.Synthetic().given, max_steps=1, callbacks=[Watch()])
+    assert Watch.alive == [[], [False]]

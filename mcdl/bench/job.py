@@ -142,6 +142,7 @@ class Job:
         self, data: DataModule, trainer: dict[str, Any], history: History
     ) -> tuple[Completer, np.ndarray, store.Record]:
         train, scored = self.protocol.parts(data)
+        training.free_finished_fits(train)
         model = instantiate(self.recipe["model"])
         placed = trainer.get("accelerator", "cuda" if torch.cuda.is_available() else "cpu")
         logged: dict[str, Any] = {"logger": history} | trainer

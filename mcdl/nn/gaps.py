@@ -75,7 +75,7 @@ def inverse(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The inverses and log-determinants of positive definite matrices (..., k, k)."""
     factor = torch.linalg.cholesky_ex(matrix.mT).L
     volume = 2 * factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    if matrix.is_cpu and matrix.shape[-1] > 32:  # up to 3× faster, but on a GPU it waits for a status
+    if matrix.is_cpu and matrix.shape[-1] > 16:  # up to 3× faster, but on a GPU it waits for a status
         return torch.cholesky_inverse(factor).mT, volume
     half = torch.linalg.solve_triangular(factor, torch.eye(matrix.shape[-1], out=matrix.new_empty(0)), upper=False)
     return half.mT @ half, volume

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from mcdl.nn.gaps import Gaps, availability, minimise
 
 STEPS = 40
-CHUNK = 2**18
+CHUNK = 2**19
+Curve = tuple[Tensor, Tensor]
 
 
 class Neighbours(nn.Module):
@@ -45,7 +46,7 @@ class Neighbours(nn.Module):
         # Log weights: shared by all, by a target, by a source, and for one pair.
         terms = [filled.new_zeros(2, *shape) for shape in ((1, 1), (n, 1), (1, n), (n, n))]
 
-        columns = torch.arange(n, device=device)[None]
+        columns, curve = torch.arange(n, device=device)[None], self._curve()
 
         def weights() -> Tensor:
             return (terms[0] + terms[1] + terms[2] + terms[3]).exp() * 4 / n
@@ -53,7 +54,8 @@ class Neighbours(nn.Module):
         def loss() -> Tensor:
             rows = torch.randperm(m, device=device)[: 48 if m * n < 2**16 else 24]
             kept = weights() * (torch.rand_like(chance) < chance)
-            errors = self._attend(self.quantiles.T[rows], table.seen[rows], kept, columns, rows) - table.cells[rows]
+            found = self._attend(self.quantiles.T[rows], table.seen[rows], kept, columns, rows, curve)
+            errors = found - table.cells[rows]
             fit = (2 * errors.square().log1p() * table.seen[rows]).sum() * m / len(rows)
             return fit + 2 * sum(term.square().sum() for term in terms[1:])
 
@@ -63,12 +65,12 @@ class Neighbours(nn.Module):
     def forward(self, table: Gaps, sources: Tensor | None = None) -> Tensor:
         """(k, n) predictions at the table's gaps. `sources` (k,) names for each row a remembered one to ignore."""
         quantiles, found = self._quantiles(table.cells), torch.zeros_like(table.cells)
-        size = max(1, CHUNK // self.cells.numel())
+        size, curve = max(1, CHUNK // self.cells.numel()), self._curve()
         for block in table.blocks:
             for rows, gaps in zip(block.rows.split(size), block.gaps.split(size), strict=True):
                 ignored = None if sources is None else sources[rows]
                 found[rows[:, None], gaps] = self._attend(
-                    quantiles[rows], table.seen[rows], self.weights, gaps, ignored
+                    quantiles[rows], table.seen[rows], self.weights, gaps, ignored, curve
                 )
         return found
 
@@ -76,13 +78,16 @@ class Neighbours(nn.Module):
         ranks = sum(torch.searchsorted(self.ordered, cells.T.contiguous() + margin) for margin in (-1e-5, 1e-5))
         return (ranks / (2 * self.seen.sum(1, keepdim=True).clamp(min=1))).T
 
+    def _curve(self) -> Curve:
+        """a and b of the mismatch a + b / (g + 0.02). It runs from 0 to 1, but for a filled cell from 0.4 to 0.9."""
+        return 0.9 + 0.1 * self.seen, -0.01 * (1 + self.seen)
+
     def _attend(
-        self, quantiles: Tensor, seen: Tensor, weights: Tensor, targets: Tensor, ignored: Tensor | None
+        self, quantiles: Tensor, seen: Tensor, weights: Tensor, targets: Tensor, ignored: Tensor | None, curve: Curve
     ) -> Tensor:
         """(b, k) predictions for b rows in the columns `targets`, which is (b, k), or (1, k) if they share them."""
         gap = (quantiles[:, :, None] - self.quantiles).abs_()
-        # A filled cell is never an exact match, nor surely a mismatch.
-        mismatch = torch.addcmul(0.4 - 0.4 * self.seen, gap / (gap + 0.02), 0.5 + 0.5 * self.seen)
+        mismatch = torch.addcdiv(*curve, gap + 0.02)
         weights = weights[:, targets] * seen[:, None]
         scores = torch.baddbmm(1e4 * (self.seen[targets] - 1), weights[0], gap, alpha=-4)
         scores = scores.baddbmm_(weights[1], mismatch, alpha=-1)

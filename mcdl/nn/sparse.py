@@ -16,6 +16,8 @@ from mcdl.sorting import stable_sort
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly disabled)")
 
+DENSE_PAIRS = 8  # up to this many cells for each pair that is asked for, one dense product is faster
+
 
 class Pattern:
     """Where the entries are, sorted by row. Matrices that differ only in their values share one."""
@@ -232,6 +234,9 @@ class _SquaredError(torch.autograd.Function):
 
 def pair_products(u: Tensor, v: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
     """u[i] · v[j] for pairs in any order, in chunks that fit the cache."""
+    if len(u) * len(v) <= DENSE_PAIRS * len(rows):
+        with torch.autocast(u.device.type, enabled=False):
+            return (_full_precision(u) @ _full_precision(v).T).flatten().index_select(0, rows * len(v) + cols)
     size = max(1024, (2**24 if u.is_cuda else 2**18) // max(1, u.shape[1]))
     chunks = zip(rows.split(size), cols.split(size), strict=True)
     return torch.cat([(u.index_select(0, i) * v.index_select(0, j)).sum(1) for i, j in chunks])
