@@ -77,8 +77,8 @@ def cmfrec_peer(name: str, data: mcdl.DataModule) -> tuple[Callable[[], Predict]
     return lambda: fit(data.given, best), threads
 
 
-def surprise_peer(name: str, data: mcdl.DataModule) -> tuple[Callable[[], Predict], int]:
-    """SVD++ at its defaults, with cached ratings."""
+def surprise_peer(name: str, data: mcdl.DataModule, method: str = "SVDpp") -> tuple[Callable[[], Predict], int]:
+    """A method at its defaults. SVD++ has cached ratings."""
     import surprise
 
     rows, cols, values = arrays(data.given)
@@ -87,10 +87,23 @@ def surprise_peer(name: str, data: mcdl.DataModule) -> tuple[Callable[[], Predic
     trainset = surprise.Dataset.load_from_df(frame, reader).build_full_trainset()
 
     def fit() -> Predict:
-        model = surprise.SVDpp(cache_ratings=True, random_state=0).fit(trainset)
+        options = {"SVDpp": {"cache_ratings": True, "random_state": 0}, "SVD": {"random_state": 0}}
+        model = getattr(surprise, method)(**options.get(method, {"verbose": False})).fit(trainset)
         return lambda i, j: np.array([model.predict(*pair).est for pair in zip(i.tolist(), j.tolist(), strict=True)])
 
     return fit, 1
+
+
+def sklearn_peer(name: str, data: mcdl.DataModule) -> tuple[Callable[[], Predict], int]:
+    """IterativeImputer at its defaults."""
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    def fit() -> Predict:
+        filled = IterativeImputer(random_state=0).fit_transform(data.given.to_dense())
+        return lambda i, j: filled[i, j]
+
+    return fit, torch.get_num_threads()
 
 
 PEERS = {"myFM": myfm_peer, "cmfrec": cmfrec_peer, "SVD++": surprise_peer}
