@@ -57,7 +57,7 @@ class SeparableRMGCNN(DiffusionNetwork):
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
-        self._hidden: dict[int, SparseMatrix] = {}  # each fold's entries, from the first step that needs them
+        self._hidden: list[SparseMatrix] = []  # each fold's entries, from the first step on
         if self.as_published:
             starts = [x[None] for x in svd_factors(self.first_half(), self.rank)]
             contexts = [x.new_ones(x.shape[1], 0) for x in starts]
@@ -76,8 +76,7 @@ class SeparableRMGCNN(DiffusionNetwork):
         if self.as_published:
             loss = self.error(batch.sample(w, h), batch.values, fold)
         else:
-            if fold not in self._hidden:
-                self._hidden[fold] = subset(batch, self.fold == fold)
+            self._hidden = self._hidden or [subset(batch, self.fold == k) for k in range(self.folds)]
             loss = self._hidden[fold].squared_error(*joined(w, h)) / len(self._hidden[fold])
         if self.smoothness:
             loss = loss + self.smoothness * (self.row_side.energy(w) + self.col_side.energy(h))
