@@ -32,6 +32,7 @@ start = time.perf_counter()
 seconds = time.perf_counter() - start
 print(seconds, next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) / 2**20)
 """
+ROUNDS = 7
 SOURCE = "from mcdl.data.source import Source"
 READERS = {
     "`pandas.read_csv`": ("", "pandas.read_csv(sys.argv[1])"),
@@ -51,16 +52,20 @@ def seconds(work, repeats=3):
 
 
 def reading(size, folder):
-    """A file like MovieLens 10M's: sorted by user, with timestamps."""
+    """A file like MovieLens 10M's, with timestamps. The readers take turns, and the medians count."""
     rng, width = np.random.default_rng(0), 10_700
     users = np.arange(size) // 143
     films = (rng.integers(width, size=users[-1] + 1)[users] + np.arange(size) % 143 * 73) % width
     ratings = {"rating": rng.integers(1, 11, size) / 2, "timestamp": rng.integers(8 * 10**8, 12 * 10**8, size)}
-    write_csv(pd.DataFrame({"userId": users, "movieId": films} | ratings), path := folder / "ratings.csv")
-    for name, (setup, call) in READERS.items():
-        command = [sys.executable, "-c", READ.format(setup=setup, call=call), path]
-        taken, peak = np.median([list(map(float, subprocess.check_output(command).split())) for _ in range(3)], 0)
-        yield f"Read {size:,} entries: {name}", f"{taken:.2f}", f"{peak:.2f}"
+    frame = pd.DataFrame({"userId": users, "movieId": films} | ratings)
+    for order, lines in {"by user": frame, "shuffled": frame.sample(frac=1, random_state=0)}.items():
+        write_csv(lines, path := folder / "ratings.csv")
+        commands = [
+            [sys.executable, "-c", READ.format(setup=setup, call=call), path] for setup, call in READERS.values()
+        ]
+        rounds = [[list(map(float, subprocess.check_output(c).split())) for c in commands] for _ in range(ROUNDS)]
+        for name, (taken, peak) in zip(READERS, np.median(rounds, 0), strict=True):
+            yield f"Read {size:,} entries, {order}: {name}", f"{taken:.2f}", f"{peak:.2f}"
 
 
 def serving(name, size):

@@ -181,7 +181,7 @@ REFUSED = {
     "line 102 has 5 cells": LONG + "v,a,1,5,x\n",
     "line 2 has 4 cells": CLEAN.replace(".", ","),
     "line 11 has 2 cells": CLEAN + "u5,Up",
-    "line 11: the cell in 'item' is empty": CLEAN + "Total,,28\n",
+    "line 11: the cell in 'item' is empty": CLEAN + "Total,,99\n",
     "line 2: '1,234'.*--decimal": 'user,item,rating\nu,a,"1,234"\n',
     "line 2: '1.234'.*--decimal": "user;item;rating\nu;a;1.234\n",
     "two columns are called 'rating'": "user,item,rating,rating\nu,a,1,2\n",
@@ -381,3 +381,14 @@ def test_a_long_file_of_repeated_cells(saved, gap):
     assert (frame["row"] == kept // 500).all() and (frame["value"] == kept % 3 + 0.5).all()
     with pytest.raises(InputError, match="line 500002: 'x' in 'rating' is not a finite number"):
         read_entries(saved("".join(["user;item;rating\n", *lines, "1;a;x\n"])))
+
+
+@pytest.mark.parametrize("total", ["Total,,9", "Grand Total,33,9.0", ",SUM,9"])
+def test_a_spreadsheets_total_is_no_entry(saved, total):
+    reading = read_entries(saved(f"user,item,rating\n1,10,4\n1,11,2\n2,12,3\n{total}\n"))
+    assert records(reading) == [[1, 10, 4], [1, 11, 2], [2, 12, 3]]
+    assert "the last line is a total" in reading.summary
+
+
+def test_a_label_may_be_called_total(saved):
+    assert records(read_entries(saved("user,item,rating\na,Up,4\nb,Up,2\nb,Total,3\n")))[-1] == ["b", "Total", 3]

@@ -48,6 +48,8 @@ def read_entries(path: PathLike, names: Sequence[Any] = (), decimal: str | None 
     with naming(path):
         sheet = headers.of_entries(formats.load(path, coded=True, **options), names)
         places = _find(sheet, columns.ENTRY, names, "name them with --columns ROW COL VALUE")
+        if total := _ends_in_sum(sheet, places[2], decimal):
+            sheet = sheet.select(np.arange(len(sheet)) < len(sheet) - 1)
         with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow releases the interpreter's lock
             tasks = {
                 "row": pool.submit(read_labels, sheet, places[0]),
@@ -69,6 +71,7 @@ def read_entries(path: PathLike, names: Sequence[Any] = (), decimal: str | None 
         shape = " × ".join(f"{len(frame[side].cat.categories):,}" for side in ("row", "col"))
         what = f"{count:,} entries of a {shape} matrix"
         note = f"; {len(given) - count:,} lines without a value left out" * (not given.all())
+        note += "; the last line is a total, and is left out" * total
         summary = _summary(path, sheet, what, dict(zip(columns.ENTRY, places, strict=True))) + note
         return Reading(frame if given.all() else frame[given], summary, _names(sheet, places), times)
 
@@ -156,6 +159,14 @@ def _find(sheet: Sheet, roles: Sequence[str], names: Sequence[Any], advice: str)
     if names and all(str(name) in numbers and name not in (sheet.names or []) for name in names):
         return [int(name) - 1 for name in names]
     return columns.find(sample, roles, [name if name in sample else numbers.get(name, name) for name in names], advice)
+
+
+def _ends_in_sum(sheet: Sheet, column: int, decimal: str | None) -> bool:
+    """Whether the last line is a spreadsheet's total, and not an entry whose label happens to be Total."""
+    if not sheet.ends_in_total:
+        return False
+    values = sheet.numbers(column, decimal)
+    return bool(np.isclose(np.nansum(values[:-1]), values[-1], rtol=0.01))
 
 
 def _label_column(sheet: Sheet, side: str) -> int:

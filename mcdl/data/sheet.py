@@ -20,6 +20,7 @@ CODED = pa.dictionary(pa.int32(), pa.string())  # text, with each distinct cell 
 Record = tuple[int, list[str]]  # a line's number and its cells
 NUMBER = re.compile(r"[-+−(]?[\d.,'’\s]*\d[.,]?([eE][-+]?\d+)?[-)]?|[-+]?inf")
 AMBIGUOUS = "could be a fraction or thousands; give the decimal mark with --decimal"
+TOTALS = {"total", "totals", "grandtotal", "sum"}
 COMMENT = re.compile(r"[#%]+( |$)|```|sep=")
 
 
@@ -54,6 +55,11 @@ class Sheet:
     def description(self) -> str:
         above = f", {self.skipped} line{'s' * (self.skipped > 1)} above the table skipped" * bool(self.skipped)
         return self.form + ", no header" * (self.names is None) + above
+
+    @property
+    def ends_in_total(self) -> bool:
+        """Whether the last record is called a total."""
+        return len(self) > 2 and any(columns.plain(cell) in TOTALS for cell in self.record(len(self) - 1)[:2])
 
     def record(self, place: int) -> list[str]:
         return [(column[place].cast(pa.string()).as_py() or "").strip() for column in self.cells]

@@ -18,7 +18,6 @@ from mcdl.files import PathLike
 from mcdl.text import from_spreadsheet
 
 IDENTIFIER = re.compile(r"(?i:|#|id|index|unnamed: 0|.*[ _-]id)|.*[a-z]I[Dd]")
-TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def read_table(path: PathLike, keep: Any = (), decimal: str | None = None, **opt
         litter = blank[::-1].argmin()
         rows = ~blank if text else np.arange(len(sheet)) < len(sheet) - litter * (litter > 1)
         sheet, numbers = sheet.select(rows), numbers[rows].reset_index(drop=True)
-        total = len(sheet) > 2 and any(columns.plain(cell) in TOTALS for cell in sheet.record(len(sheet) - 1)[:2])
+        total = sheet.ends_in_total
         numbers = numbers[int(sheet.is_rule(0) and len(sheet) > 2) : len(sheet) - total]
         empty = [k for k in range(len(names)) if k not in numbers and k not in text and names[k]]
         notes = [
