@@ -93,7 +93,8 @@ def select(model: Completer, data: DataModule, seed: int = 0, **options: Any) ->
 
 def refit(model: Completer, matrix: PartialMatrix, seed: int = 0, **options: Any) -> Completer:
     """The second phase alone: train on all entries, up to the step in `model.selection` if there is one."""
-    model.held_out = 0.0
+    if getattr(model, "matrix", None) is not matrix:  # or it repeats the first phase
+        model.held_out = 0.0
     _train(model, InMemory(matrix, validation=0), seed, StopAtSelection(), options)
     model.estimate(matrix.rows[:1000], matrix.cols[:1000])  # raises if the last step diverged
     return model.eval()
