@@ -136,8 +136,6 @@ def race(name: str, peers: list[str]) -> list[list]:
     data = mcdl.bench.dataset(name, 0)
     results = {}
     for peer in peers:
-        if (peer, name) == ("SVD++", "ml-1m"):
-            continue  # it takes minutes there
         fit, threads = PEERS[peer](name, data)
         results[peer] = threads, *timed(fit, data)
     climbed = []

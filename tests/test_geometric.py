@@ -134,3 +134,11 @@ def test_a_start_predicts_its_fold_no_better_than_unseen_entries():
 def test_bad_settings_are_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         SeparableRMGCNN(**settings)
+
+
+def test_chunks_of_nodes_change_no_prediction(monkeypatch):
+    (train, test), found = ratings(), []
+    for size in 10**6, 7:
+        monkeypatch.setattr("mcdl.models.srmgcnn.NODES_PER_CHUNK", size)
+        found.append(predictions(mcdl.fit("srmgcnn", train, max_steps=20, validation=0, accelerator="cpu"), test))
+    np.testing.assert_allclose(*found, atol=1e-3)

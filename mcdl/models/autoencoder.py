@@ -125,7 +125,7 @@ class Autoencoder(Coder, Completer):
 
     def _weight_cost(self, inner: bool = True) -> Tensor:
         costs = [
-            (self.inner_penalty * inner if name.startswith("inner") else 1) * weight.square().sum()
+            (self.inner_penalty * inner if name.startswith("inner") else 1) * _sum_of_squares(weight.flatten())
             for name, weight in self.net.named_parameters()
         ]
         return self.decay * torch.stack(costs).sum() / len(self.entries)
@@ -205,3 +205,9 @@ class Autoencoder(Coder, Completer):
         if self.rescale:
             return entries.counts().clamp(min=1).rsqrt()[:, None] / survival
         return entries.values.new_full((1, 1), self.typical_count**-0.5)
+
+
+def _sum_of_squares(x: Tensor) -> Tensor:
+    """Written so that its gradient makes one tensor like x, where that of `square` makes three."""
+    half = torch.dot(x, x.detach())
+    return 2 * half - half.detach()

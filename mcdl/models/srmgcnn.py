@@ -16,6 +16,7 @@ from mcdl.nn.sparse import Entries, SparseMatrix
 from mcdl.nn.starts import joined, pattern_features, subset, svd_factors
 
 PATTERN_VECTORS = 8
+NODES_PER_CHUNK = 2**13  # so that the LSTM's gates stay in a CPU's cache
 
 
 class SeparableRMGCNN(DiffusionNetwork):
@@ -119,12 +120,17 @@ class _Factor(nn.Module):
 
     def forward(self, side: GraphSide, start: int) -> list[Tensor]:
         """The factor at the start and after each step."""
-        x, state = self.starts[start] * self.gain, None
+        x = self.starts[start] * self.gain
         if self.increment is None:
             return [x if self.free is None else x + self.free] * (self.steps + 1)
         expand, path = side.expansion(), [x]
-        bias = self.increment.bias(F.dropout(self.context, self.dropout, self.training))
+        context = F.dropout(self.context, self.dropout, self.training)
+        count = 1 + len(x) // NODES_PER_CHUNK * x.is_cpu
+        biases = [self.increment.bias(part) for part in context.tensor_split(count, 1)]
+        states: Any = [None] * count
         for _ in range(self.steps):
-            change, state = self.increment(expand(x).flatten(1), bias, state)
-            path.append(x := torch.add(x, change, alpha=self.stride))
+            terms = expand(x).flatten(1)
+            chunks = terms.split([bias.shape[1] for bias in biases]) if count > 1 else [terms]
+            changes, states = zip(*map(self.increment, chunks, biases, states), strict=True)
+            path.append(x := torch.add(x, torch.cat(changes) if count > 1 else changes[0], alpha=self.stride))
         return path

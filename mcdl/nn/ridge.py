@@ -36,10 +36,15 @@ def gram_blocks(weights: SparseMatrix, design: Tensor, part: Part = (0, 1)) -> I
     slabs = [
         design.gather(1, a.expand(len(design), -1)).mul_(design.gather(1, b.expand(len(design), -1))) for a, b in pairs
     ]
-    size = min(block_size(design), weights.shape[0] // part[1] + 1)
-    for rows, block in weights.to(design.device).blocks(size)[part[0] :: part[1]]:
-        packed = torch.cat([block.pattern.multiply(block.values.to(design.dtype), slab) for slab in slabs], 1)
-        yield rows, packed.gather(1, _unpacking(k, design.device).expand(len(packed), -1)).view(-1, k, k)
+    # A slab serves many blocks while it is in the cache. Ranks take turns, which evens out their entries.
+    size, (rank, ranks), unpacking = block_size(design), part, _unpacking(k, design.device)
+    length = min(size * (1 if design.is_cuda else 16), weights.shape[0] // (1 if ranks == 1 else 4 * ranks) + 1)
+    for rows, run in weights.to(design.device).blocks(length)[rank::ranks]:
+        products = [run.pattern.multiply(run.values.to(design.dtype), slab) for slab in slabs]
+        for start in range(0, run.shape[0], size):
+            packed = torch.cat([product[start : start + size] for product in products], 1)
+            place = slice(rows.start + start, rows.start + start + len(packed))
+            yield place, packed.gather(1, unpacking.expand(len(packed), -1)).view(-1, k, k)
 
 
 def cholesky_blocks(
