@@ -18,7 +18,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from mcdl.data import EntriesFile
+from mcdl.data import EntriesFile, delimited
 from mcdl.data.reader import read_entries, read_features, read_graph, read_pairs
 from mcdl.data.table import read_table
 from mcdl.errors import InputError
@@ -392,3 +392,13 @@ def test_a_spreadsheets_total_is_no_entry(saved, total):
 
 def test_a_label_may_be_called_total(saved):
     assert records(read_entries(saved("user,item,rating\na,Up,4\nb,Up,2\nb,Total,3\n")))[-1] == ["b", "Total", 3]
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\n\n7,7,7\n", "\n7,é,7\n", '\n7,"7",7\n', "\n# end\n"])
+@pytest.mark.parametrize("top", ["", "user,item,rating\n", "Ratings\n\nuser,item,rating\n"])
+def test_a_long_plain_file_is_streamed_to_the_same_result(saved, top, ending):
+    text = top + "\n".join(f"{k // 20},{k % 37},{k % 5}" for k in range(1000)) + ending
+    streamed, held = read_entries(saved(text)), read_entries(saved(gzip.compress(text.encode())))
+    pd.testing.assert_frame_equal(streamed.frame, held.frame, check_index_type=False)
+    assert streamed.summary == held.summary
+    assert (delimited.read_plain(pa.py_buffer(text.encode())) is not None) == (ending in ("", "\n"))

@@ -41,9 +41,32 @@ def read(data: bytes, encoding: str | None = None, separator: str | None = None,
         b"  " in data or b" \n" in data or b"\t" in data or re.search(b"(?m)^[ #%]", data[:9999])
     ):
         data = re.sub(rb'(?m)("[^"]*")|^[#%] .*|^[ \t]+|[ \t]+$|( )[ \t]*', rb"\1\2", data.replace(b"\t", b" "))
-    form = f"{encoding}, {SEPARATORS.get(separator, repr(separator))}"
+    form = _form(encoding, separator)
     start = collect(islice(_records(data, separator, escape), HEAD), form, separator)
     return _regular(data, start, escape, coded) or collect(_records(data, separator, escape), form, separator)
+
+
+def read_plain(data: pa.Buffer, separator: str | None = None) -> Sheet | None:
+    """What `read` gives with `coded`, for long text that needs no mending and so no copy. For any other, None."""
+    head, count = data[: 2**20].to_pybytes(), int(data[-1] != ord("\n"))
+    if _line_feeds(head) < 10 * HEAD:
+        return None
+    for offset in range(0, len(data), 2**20):
+        block = data[offset : offset + 2**20].to_pybytes()
+        if not block.isascii() or any(mark in block for mark in (b'"', b"\r", b"\0", b"\x1a")):
+            return None
+        count += _line_feeds(block)
+    separator = _dialect(head, separator)[0]
+    if separator in (" ", DOUBLE_COLON):
+        return None
+    start = collect(islice(_records(head, separator, None), HEAD), _form("ascii", separator), separator)
+    cells = _arrow_cells(data[_last_record(head, start) :], start, coded=True)
+    lines = _line_numbers(start, count - int(start.lines[-1]))
+    return replace(start, cells=cells, lines=lines) if cells and len(cells[0]) == len(lines) else None
+
+
+def _form(encoding: str, separator: str) -> str:
+    return f"{encoding}, {SEPARATORS.get(separator, repr(separator))}"
 
 
 def _as_utf8(data: bytes, code_page: str | None) -> tuple[bytes, str]:
@@ -114,41 +137,62 @@ def _records(data: bytes, separator: str, escape: str | None) -> Iterator[Record
 
 def _regular(data: bytes, start: Sheet, escape: str | None, coded: bool) -> Sheet | None:
     """The sheet by Arrow's much faster parser, if below the first records every line is one record of full width."""
-    separator, width = start.separator, len(start.cells)
-    if b'"' in data and separator != " " and (f'{separator} "'.encode() in data or b'\n "' in data):
+    if b'"' in data and start.separator != " " and (f'{start.separator} "'.encode() in data or b'\n "' in data):
         return None  # Arrow takes a quote after a space for text
-    last, offset = int(start.lines[-1]), 0  # Arrow starts at the last of the first records
-    for _ in range(last - 1):
-        offset = data.index(b"\n", offset) + 1
-    end = len(data) - data.endswith(b"\n")
-    codes = np.frombuffer(data, np.uint8)[offset:end]
-    below = sum(np.count_nonzero(codes[k : k + 2**16] == ord("\n")) for k in range(0, len(codes), 2**16))
+    offset, end = _last_record(data, start), len(data) - data.endswith(b"\n")
+    below = _line_feeds(memoryview(data)[offset:end])
     if not below or data[data.rfind(b"\n", 0, end) + 1 :].count(b'"') % 2:
         return None  # Arrow does not mind a last quote that is left open
-    names, line_length = list(map(str, range(width))), data.index(b"\n", offset) - offset
+    cells = _arrow_cells(pa.py_buffer(data)[offset:], start, coded, escape, b'"' in data)
+    if cells is None:
+        return None
+    lines = _line_numbers(start, below)
+    if len(cells[0]) < len(lines):
+        codes = np.frombuffer(data, np.uint8)[offset:end]
+        blank = np.diff(np.flatnonzero(codes == ord("\n")), append=len(codes)) == 1
+        lines = lines[np.r_[np.ones(len(start), bool), ~blank]]
+    return replace(start, cells=cells, lines=lines) if len(cells[0]) == len(lines) else None
+
+
+def _last_record(data: bytes, start: Sheet) -> int:
+    """Where the last of the first records begins. Arrow starts there."""
+    offset = 0
+    for _ in range(int(start.lines[-1]) - 1):
+        offset = data.index(b"\n", offset) + 1
+    return offset
+
+
+def _line_feeds(data: bytes | memoryview) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    return sum(int(np.count_nonzero(codes[k : k + 2**16] == ord("\n"))) for k in range(0, len(codes), 2**16))
+
+
+def _line_numbers(start: Sheet, below: int) -> np.ndarray:
+    """Those of the first records, and of the lines below them."""
+    last = int(start.lines[-1])
+    lines = np.arange(last + 1 - len(start), last + 1 + below, dtype=np.uint32)
+    lines[: len(start)] = start.lines
+    return lines
+
+
+def _arrow_cells(
+    rest: pa.Buffer, start: Sheet, coded: bool, escape: str | None = None, quoted: bool = False
+) -> list[pa.ChunkedArray] | None:
+    """The columns of the first records, continued from the `rest` of the text."""
     types = {
-        name: CODED if coded and 2 * len(top.unique()) < len(top) else pa.string()
-        for name, top in zip(names, start.cells, strict=True)
+        str(k): CODED if coded and 2 * len(top.unique()) < len(top) else pa.string()
+        for k, top in enumerate(start.cells)
     }
+    line_length = len(types) + sum(len(top[-1].as_py()) for top in start.cells)
     try:
         table = pa.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[offset:]),
-            pa.csv.ReadOptions(column_names=names, block_size=max(2**22, min(64 * line_length, 4 * MAX_LINE))),
-            pa.csv.ParseOptions(delimiter=separator, escape_char=escape or False, newlines_in_values=b'"' in data),
+            pa.BufferReader(rest),
+            pa.csv.ReadOptions(column_names=list(types), block_size=max(2**22, min(64 * line_length, 4 * MAX_LINE))),
+            pa.csv.ParseOptions(delimiter=start.separator, escape_char=escape or False, newlines_in_values=quoted),
             pa.csv.ConvertOptions(column_types=types, check_utf8=False),
             pa.system_memory_pool(),  # Arrow's own pool would hold twice the memory
         )
     except pa.ArrowInvalid:
         return None
-    lines = np.arange(last + 1 - len(start), last + 1 + below, dtype=np.uint32)
-    lines[: len(start)] = start.lines
-    if len(start) - 1 + len(table) < len(lines):
-        blank = np.diff(np.flatnonzero(codes == ord("\n")), append=len(codes)) == 1
-        lines = lines[np.r_[np.ones(len(start), bool), ~blank]]
-    if len(start) - 1 + len(table) != len(lines):
-        return None
-    cells = [
-        pa.chunked_array([*top[:-1].cast(rest.type).chunks, *rest.chunks])
-        for top, rest in zip(start.cells, table, strict=True)
-    ]
-    return replace(start, cells=cells, lines=lines)
+    pairs = zip(start.cells, table, strict=True)
+    return [pa.chunked_array([*top[:-1].cast(below.type).chunks, *below.chunks]) for top, below in pairs]
