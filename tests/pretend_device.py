@@ -1,4 +1,4 @@
-"""A pretend accelerator for test_devices.py: `elsewhere.py FOLDER RECIPE...`. It patches torch, so it runs alone.
+"""An accelerator for test_devices.py: `pretend_device.py FOLDER RECIPE...`. It patches torch, so it runs alone.
 
 Its tensors compute on the CPU, but obey a GPU's rules: they do not mix with CPU tensors, and NumPy cannot read them.
 It notes each operation for which a GPU's host would have to wait.
