@@ -128,3 +128,10 @@ def test_without_the_option_wandb_and_optuna_are_not_imported(monkeypatch):
     for name in "mcdl.bench.tracking", "mcdl.bench.tuning":
         monkeypatch.setitem(sys.modules, name, None)
     assert mcdl("bench own.Small --models mean") == mcdl("fit --config mean --data own.Small") == 0
+
+
+def test_a_plot_of_one_model_has_room_for_it():
+    results = bench.run("own.Small", ["mean"], 2)
+    for seconds in 0.042, 0.39, 0.5:
+        low, high = plots.rmse_against_time(results.assign(seconds=seconds)).axes[0].get_xlim()
+        assert low < seconds / 1.5 and high > seconds * 1.5

@@ -91,6 +91,8 @@ def _with_legends(figure: Figure) -> Figure:
         low, high = axes.get_xlim()
         if axes.get_xscale() == "log" and high < 100 * low:  # too narrow for powers of ten alone
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            if high < 2.5 * low:  # around a single point it can be a rounding error wide
+                axes.set_xlim(low / 1.6, high * 1.6)
     return figure
 
 
