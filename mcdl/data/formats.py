@@ -88,7 +88,7 @@ def _contents(opener: Callable[[], Any], limit: int, twice: bool = True) -> byte
     while block := stream.read(2**20):
         size += len(block)
         _check_size(size, limit)
-        last = block.rfind(b"\n" if b"\n" in block else b"\r")
+        last = max(block.rfind(b"\n"), block.rfind(b"\r"))
         run = run + len(block) if last < 0 else len(block) - last
         require(run <= delimited.MAX_LINE, f"it has a line longer than the limit of {delimited.MAX_LINE >> 20} MiB")
         if not twice:

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcdl.errors import require
@@ -13,6 +12,7 @@ from mcdl.models.solver import Solver
 from mcdl.nn.average import AverageProduct
 from mcdl.nn.features import entries_per_node, node_features, with_spare
 from mcdl.nn.gibbs import GibbsSide, affine, conditional, gamma
+from mcdl.nn.ridge import offset_factors
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
 SWEEPS = 500
@@ -101,7 +101,7 @@ class BayesianFactors(Solver):
             mean, draw = both
             side.move_to(mean, draw, overrelax=step >= 5)
 
-        errors = by_row.with_values(by_row.sample(*_factors(rows.x, cols.x)).sub_(by_row.values).square_())
+        errors = by_row.with_values(by_row.sample(*offset_factors(rows.x, cols.x)).sub_(by_row.values).square_())
         for side, other, squares in (cols, rows, errors.T), (rows, cols, errors):
             sums = squares @ other.noise_weight
             side.noise_weight.copy_(
@@ -110,7 +110,9 @@ class BayesianFactors(Solver):
         self.tau.copy_(gamma(1 + len(errors) / 2, 0.2 + rows.noise_weight @ sums / 2))
 
         share = 3 / (step + 3)
-        self.average.add(*_factors(mean, cols.x), share, step)  # the rows' conditional mean has less noise than a draw
+        self.average.add(
+            *offset_factors(mean, cols.x), share, step
+        )  # the rows' conditional mean has less noise than a draw
         self.row_noise.lerp_(1 / (self.tau * rows.noise_weight), share)
         self.col_noise.lerp_(1 / cols.noise_weight, share)
         for slot in (torch.rand(self.draws) < share).nonzero()[:, 0].tolist():  # a reservoir with the same weights
@@ -134,7 +136,7 @@ class BayesianFactors(Solver):
         rows, cols = rows % m, cols % n
         mean, variance = self.cold(rows, cols), self.row_noise[rows] * self.col_noise[cols]
         for u, v in zip(self.kept.rows, self.kept.cols, strict=True):
-            variance += (pair_products(*_factors(u, v), rows, cols) - mean).square() / self.draws
+            variance += (pair_products(*offset_factors(u, v), rows, cols) - mean).square() / self.draws
         return variance.sqrt()
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
@@ -147,11 +149,6 @@ class BayesianFactors(Solver):
             kept.cols, kept.weight, kept.coefficients, kept.precision, strict=True
         ):
             prior = affine(features, coefficients), precision, features.new_ones(len(features))
-            left, right = _factors(conditional(given, v[used], weight[used], *prior), v[:-1])
+            left, right = offset_factors(conditional(given, v[used], weight[used], *prior), v[:-1])
             cells.addmm_(left, right.T, alpha=1 / self.draws)
         return cells
-
-
-def _factors(rows: Tensor, cols: Tensor) -> tuple[Tensor, Tensor]:
-    """(u, b, 1) and (v, 1, c), whose product is the prediction."""
-    return F.pad(rows, (0, 1), value=1.0), torch.cat([F.pad(cols[:, :-1], (0, 1), value=1.0), cols[:, -1:]], 1)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from mcdl.nn.sparse import SparseMatrix
+from mcdl.nn.sparse import SparseMatrix, dense_pair_products
 
 Activation = Literal["relu", "gelu", "tanh", "sigmoid", "linear"]
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "linear": nn.Identity}
@@ -22,7 +22,7 @@ def read(entries: SparseMatrix, weight: Tensor) -> Tensor:
 def write(entries: SparseMatrix, u: Tensor, v: Tensor) -> Tensor:
     """`entries.sample(u, v)`, by whichever product is faster."""
     if _is_dense(entries):
-        return (u @ v.T).flatten().index_select(0, entries.rows * len(v) + entries.cols).float()
+        return dense_pair_products(u, v, entries.rows, entries.cols).float()
     return entries.sample(u, v)
 
 

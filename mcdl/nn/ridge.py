@@ -20,6 +20,11 @@ def offset_design(z: Tensor) -> Tensor:
     return F.pad(z[:, :-1], (0, 1), value=1.0)
 
 
+def offset_factors(x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+    """(u, b, 1) and (v, 1, c) from x = (u, b) and z = (v, c). Their product is u·v + b + c."""
+    return F.pad(x, (0, 1), value=1.0), torch.cat([offset_design(z), z[:, -1:]], 1)
+
+
 def block_size(x: Tensor) -> int:
     """How many rows' k × k systems fit the cache, for factors x (..., k)."""
     return (2**26 if x.is_cuda else 2**19) // x.shape[-1] ** 2 + 1

@@ -232,11 +232,16 @@ class _SquaredError(torch.autograd.Function):
         return None, 2 * grad * (ctx.errors @ v), 2 * grad * (ctx.errors.T @ u), None
 
 
+def dense_pair_products(u: Tensor, v: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
+    """u[i] · v[j], picked from all of U Vᵀ."""
+    return (u @ v.T).flatten().index_select(0, rows * len(v) + cols)
+
+
 def pair_products(u: Tensor, v: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
-    """u[i] · v[j] for pairs in any order, in chunks that fit the cache."""
+    """u[i] · v[j] for pairs in any order: in chunks that fit the cache, unless they are a good part of all cells."""
     if len(u) * len(v) <= DENSE_PAIRS * len(rows):
         with torch.autocast(u.device.type, enabled=False):
-            return (_full_precision(u) @ _full_precision(v).T).flatten().index_select(0, rows * len(v) + cols)
+            return dense_pair_products(_full_precision(u), _full_precision(v), rows, cols)
     size = max(1024, (2**24 if u.is_cuda else 2**18) // max(1, u.shape[1]))
     chunks = zip(rows.split(size), cols.split(size), strict=True)
     return torch.cat([(u.index_select(0, i) * v.index_select(0, j)).sum(1) for i, j in chunks])

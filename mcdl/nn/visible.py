@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcdl.nn.ridge import block_size, cholesky_blocks, offset_design, substitute
+from mcdl.nn.ridge import block_size, cholesky_blocks, offset_design, offset_factors, substitute
 from mcdl.nn.sparse import SparseMatrix
 
 
@@ -33,7 +33,7 @@ class Visible:
 
     def errors(self, x: Tensor, z: Tensor) -> Iterator[tuple[slice, SparseMatrix, SparseMatrix]]:
         """For each block of rows: its place, its mask, and its errors, which are 0 at hidden entries."""
-        left, right = F.pad(x, (0, 1), value=1.0), torch.cat([offset_design(z), z[:, -1:]], 1)
+        left, right = offset_factors(x, z)
         size = block_size(x)
         for (rows, mask), (_, values) in zip(self.mask.blocks(size), self.values.blocks(size), strict=True):
             fitted = mask.sample(left[rows], right)
@@ -56,10 +56,8 @@ class _Ridge(torch.autograd.Function):
         design = offset_design(z)
         weighted = design * trust
         right = visible.values @ weighted - visible.mask @ (weighted * z[:, -1:]) + precision * mean
-        ctx.visible, ctx.factors = (
-            visible,
-            list(cholesky_blocks(visible.mask, design * trust.sqrt(), precision[:, None])),
-        )
+        ctx.visible = visible
+        ctx.factors = list(cholesky_blocks(visible.mask, design * trust.sqrt(), precision[:, None]))
         x = torch.cat([substitute(factor, right[rows]) for rows, factor in ctx.factors])
         ctx.save_for_backward(x, z, trust, precision, mean)
         return x
