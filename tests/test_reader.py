@@ -402,3 +402,11 @@ def test_a_long_plain_file_is_streamed_to_the_same_result(saved, top, ending):
     pd.testing.assert_frame_equal(streamed.frame, held.frame, check_index_type=False)
     assert streamed.summary == held.summary
     assert (delimited.read_plain(pa.py_buffer(text.encode())) is not None) == (ending in ("", "\n"))
+
+
+@pytest.mark.parametrize("count", [3, 1000])
+def test_a_named_encoding_counts_even_if_every_byte_is_ascii(saved, count):
+    text = "user,item,rating\n" + "".join(f"{k},東京大学の映画,4\n" for k in range(count))
+    assert records(read_entries(saved(text.encode("iso2022_jp_2")), encoding="iso2022_jp_2"))[0][1] == "東京大学の映画"
+    with pytest.raises(InputError, match="unknown encoding"):
+        read_entries(saved(text.encode("ascii", "replace")), encoding="nope")

@@ -30,7 +30,8 @@ def read(data: bytes, encoding: str | None = None, separator: str | None = None,
 
     With `coded`, a column whose first cells repeat may come as a dictionary, which is faster to use.
     """
-    data, encoding = (data, "ascii") if data.isascii() and b"\0" not in data else _as_utf8(data, encoding)
+    plain = not encoding and data.isascii() and b"\0" not in data
+    data, encoding = (data, "ascii") if plain else _as_utf8(data, encoding)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")

@@ -51,7 +51,7 @@ def load(
             if magic.startswith(b"PK\x03\x04") and "xl/workbook.xml" in (archive := zipfile.ZipFile(file)).namelist():
                 _check_size(sum(member.file_size for member in archive.infolist()), limit)
                 return _workbook(file, tab)
-            if coded and magic[:1].isalnum() and Path(path).is_file():
+            if coded and not encoding and magic[:1].isalnum() and Path(path).is_file():
                 with pa.memory_map(str(path)) as mapped:
                     if sheet := delimited.read_plain(mapped.read_buffer(), separator):
                         return sheet
