@@ -29,7 +29,7 @@ import yaml
 import mcdl
 from mcdl import cli
 from mcdl.data.entries_file import EntriesFile
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
 from mcdl.testing import plain_trainer
 
 STEPS = 10

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
+from mcdl.matrix.sides import Graph
 from mcdl.nn import CayleyFilter, ChebyshevFilter
-from mcdl.sides import Graph
 
 COMMUNITY = torch.repeat_interleave(torch.arange(10, 40, 2))  # each node's; the 15 sizes run from 10 to 38
 FILTERS = {"Chebyshev": ChebyshevFilter, "Cayley": CayleyFilter}

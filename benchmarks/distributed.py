@@ -12,7 +12,7 @@ import torch
 from scale import generate
 
 import mcdl
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
 from mcdl.testing import rmse
 
 SCORED = ["bias", "bayes", "dae", "dmgcnn", "srmgcnn", "blend"]

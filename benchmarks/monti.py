@@ -14,7 +14,7 @@ from common import cell
 from mcdl import bench, recipes
 from mcdl.bench.quoted import KINDS
 from mcdl.bench.sources import MONTI
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
 
 # Each method's name in the quoted figures, and its recipes.
 METHODS = {

@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 
 import mcdl
-from mcdl.data.batches import Batches
-from mcdl.models.base import cosine_schedule
-from mcdl.models.settings import instantiate
+from mcdl.models.base.batches import Batches
+from mcdl.models.base.completer import cosine_schedule
+from mcdl.models.base.settings import instantiate
 
 MODELS = ["bayes", "dae", "dmgcnn", "srmgcnn"]
 ROUNDS = 5

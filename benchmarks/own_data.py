@@ -20,8 +20,8 @@ import pandas as pd
 import torch
 
 import mcdl
-from mcdl.models.ranking import take_rows
-from mcdl.text import write_csv
+from mcdl.io.text import write_csv
+from mcdl.models.base.top_k import take_rows
 
 # Each reader runs in a process of its own, so that its peak memory is its own. Imports are not timed.
 READ = """
@@ -33,7 +33,7 @@ seconds = time.perf_counter() - start
 print(seconds, next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) / 2**20)
 """
 ROUNDS = 7
-SOURCE = "from mcdl.data.source import Source"
+SOURCE = "from mcdl.data.file_set import Source"
 READERS = {
     "`pandas.read_csv`": ("", "pandas.read_csv(sys.argv[1])"),
     "mcdl's reader": (SOURCE, "Source(sys.argv[1])"),

@@ -21,9 +21,9 @@ import mcdl
 from mcdl.data import Monti, Synthetic
 from mcdl.graphs import laplacian
 from mcdl.matrix import PartialMatrix
+from mcdl.matrix.sides import Graph
 from mcdl.models import RMGCNN, Completer, SeparableRMGCNN
 from mcdl.nn.sparse import Entries, SparseMatrix
-from mcdl.sides import Graph
 
 RANK, STEPS, ORDER, FEATURES = 10, 10, 5, 32
 DATASETS = "ml-100k-monti", "flixster"

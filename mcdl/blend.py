@@ -11,15 +11,15 @@ from scipy.optimize import nnls
 from torch import Tensor, nn
 
 from mcdl import recipes
-from mcdl.callbacks import SaveProgress
 from mcdl.data.base import InMemory
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
 from mcdl.models.solver import Solver
 from mcdl.nn.sparse import Entries, SparseMatrix
 from mcdl.training import MIN_VALIDATION_ENTRIES, free_finished_fits, refit, select
+from mcdl.training.callbacks import SaveProgress
 
 WEIGHT_SPREAD = 0.2  # the prior's standard deviation around equal weights
 

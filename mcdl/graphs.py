@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mcdl.sides import Graph
+from mcdl.matrix.sides import Graph
 
 CELLS_PER_CHUNK = 2**22
 

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mcdl.errors import InputError, require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
-from mcdl.models.predictor import Predictor
-from mcdl.nn.gaps import FARTHEST
+from mcdl.models.base.predictor import Predictor
+from mcdl.models.table.masked_table import FARTHEST
 from mcdl.training import fit
 
 CELLS_PER_CHUNK = 2**21

@@ -19,9 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map
 
 import mcdl
-from mcdl import training
 from mcdl.nn.sparse import Pattern
 from mcdl.testing import predictions, ratings
+from mcdl.training import phases
 
 DEVICE_TYPE, STEPS = "far", 3
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
@@ -139,7 +139,7 @@ def run(name, folder):
 if __name__ == "__main__":
     backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, Backend())
     torch._C._set_only_lift_cpu_tensors(True)
-    Pattern.sample, torch.nn.GRUCell.forward, training.Trainer = sample, gru_cell, trainer
+    Pattern.sample, torch.nn.GRUCell.forward, phases.Trainer = sample, gru_cell, trainer
     with Factories(), torch.autograd.set_multithreading_enabled(False):
         folder = Path(sys.argv[1])
         (folder / "results.json").write_text(json.dumps({name: run(name, folder) for name in sys.argv[2:]}))

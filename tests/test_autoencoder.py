@@ -11,8 +11,8 @@ from mcdl import recipes
 from mcdl.data import Synthetic
 from mcdl.errors import InputError
 from mcdl.models import Autoencoder
-from mcdl.models.settings import instantiate
-from mcdl.nn import mirror
+from mcdl.models.autoencoder import network
+from mcdl.models.base.settings import instantiate
 from mcdl.nn.noise import Noise
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.testing import CompleterContract, ratings, rmse
@@ -47,7 +47,7 @@ def test_outer_layers_equal_dense_algebra_in_values_and_gradients(density):
     cells = torch.randn(20, 30) * mask
     entries = SparseMatrix(*mask.nonzero().T.contiguous(), cells[mask], (20, 30))
     w, v = torch.randn(2, 30, 4, requires_grad=True)
-    ours, oracle = mirror.write(entries, mirror.read(entries, w), v), (cells @ w @ v.T)[mask]
+    ours, oracle = network.write(entries, network.read(entries, w), v), (cells @ w @ v.T)[mask]
     torch.testing.assert_close(ours, oracle)
     gradients = (torch.autograd.grad(found.square().mean(), (w, v)) for found in (ours, oracle))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from mcdl.data.batches import Batches
+from mcdl.models.base.batches import Batches
 from mcdl.nn.sparse import Entries
 
 DENSE = torch.arange(1.0, 100).view(11, 9) * (torch.rand(11, 9, generator=torch.Generator().manual_seed(0)) < 0.6)

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import mcdl
-from mcdl.nn.average import AverageProduct
-from mcdl.nn.gibbs import conditional
+from mcdl.models.bayes.average import AverageProduct
+from mcdl.models.bayes.gibbs import conditional
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.testing import CompleterContract, ratings, rmse
 

@@ -9,12 +9,12 @@ from torch_geometric.utils import get_laplacian, to_dense_adj
 
 from mcdl.errors import InputError
 from mcdl.graphs import laplacian
+from mcdl.matrix.sides import Graph
+from mcdl.models.geometric.increment import Increment
 from mcdl.nn import CayleyFilter, ChebyshevFilter, MultiGraphFourier, make_filter
 from mcdl.nn.bases import CayleyBasis
-from mcdl.nn.diffusion import Increment
 from mcdl.nn.filters import make_basis
 from mcdl.nn.multigraph import multigraph_terms
-from mcdl.sides import Graph
 
 SIZE = 30
 KINDS = ["chebyshev", "cayley", "cayley-exact", "cayley-jacobi"]

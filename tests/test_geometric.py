@@ -10,11 +10,11 @@ import mcdl
 from mcdl import recipes
 from mcdl.data.synthetic import Synthetic
 from mcdl.errors import InputError
+from mcdl.matrix.sides import Graph
 from mcdl.models import MGCNN, RMGCNN, SeparableRMGCNN
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
+from mcdl.models.geometric.initialization import cross_fitted, joined
 from mcdl.nn.sparse import SparseMatrix
-from mcdl.nn.starts import cross_fitted, joined
-from mcdl.sides import Graph
 from mcdl.testing import CompleterContract, predictions, ratings, rmse
 
 SMALL = {"rank": 3, "steps": 2, "order": 3, "features": 8, "folds": 3, "budget": 20}

@@ -25,9 +25,9 @@ def imputer():
 
 @pytest.fixture
 def few_steps(monkeypatch):
-    monkeypatch.setattr("mcdl.nn.column_gp.STEPS", 1)
-    monkeypatch.setattr("mcdl.nn.neighbours.STEPS", 1)
-    monkeypatch.setattr("mcdl.models.table.LINEAR_ROUNDS", 1)
+    monkeypatch.setattr("mcdl.models.table.column_gp.STEPS", 1)
+    monkeypatch.setattr("mcdl.models.table.neighbours.STEPS", 1)
+    monkeypatch.setattr("mcdl.models.table.model.LINEAR_ROUNDS", 1)
 
 
 @estimator_checks.parametrize_with_checks([Imputer()])

@@ -8,7 +8,7 @@ import torch
 from bench_helpers import forget_own_files, mcdl, project  # noqa: F401
 
 from mcdl import bench, fit, load, recipes
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
 
 pytestmark = pytest.mark.usefixtures("project")
 QUIET = "--trainer.enable_progress_bar false --trainer.enable_model_summary false"

@@ -9,8 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcdl import PartialMatrix, labels
+from mcdl import PartialMatrix
 from mcdl.errors import InputError
+from mcdl.matrix import labels
 
 DENSE = np.array([[0.0, np.nan, 2], [np.nan, np.nan, np.nan], [np.nan, -1, np.nan]])
 ROWS, COLS, VALUES = [0, 0, 2], [0, 2, 1], [0.0, 2.0, -1.0]

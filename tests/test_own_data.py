@@ -11,7 +11,7 @@ import pytest
 
 import mcdl
 from mcdl.cli import complete, main
-from mcdl.data.reader import read_entries
+from mcdl.io.reader import read_entries
 
 INPUTS = Path(__file__).parent / "inputs"
 CLEAN = INPUTS / "clean.csv"
@@ -63,7 +63,7 @@ def test_the_default_model_predicts_cold_pairs_in_order_with_a_std(run):
 
 def test_every_missing_cell_is_written_and_the_error_is_reported(run, ratings, monkeypatch):
     frame, truth = ratings
-    monkeypatch.setattr("mcdl.models.serving.CELLS_PER_BLOCK", 200)
+    monkeypatch.setattr("mcdl.cli.serving.CELLS_PER_BLOCK", 200)
     lines = run("complete", "all.csv", "--model", "quick.yaml", "--save", "m.ckpt")
     missing = sorted({*np.ndindex(truth.shape)} - {*zip(frame["user"], frame["item"], strict=True)})
     assert [(int(line[0]), int(line[1])) for line in lines[1:]] == missing
@@ -77,7 +77,7 @@ def test_every_missing_cell_is_written_and_the_error_is_reported(run, ratings, m
 
 def test_new_rows_are_folded_into_a_saved_model(run, ratings, monkeypatch):
     frame, truth = ratings
-    monkeypatch.setattr("mcdl.models.serving.CELLS_PER_BLOCK", 75)
+    monkeypatch.setattr("mcdl.cli.serving.CELLS_PER_BLOCK", 75)
     old = run("complete", "early.csv", "--model", "quick.yaml", "--validation", 0, "--save", "m.ckpt")
     lines = run("complete", "late.csv", "--load", "m.ckpt")
     assert len(lines) - 1 == 250 - (frame["user"] >= 50).sum() and error(lines, truth) < 0.25
@@ -170,7 +170,7 @@ def test_duplicates_follow_the_rule(run, rule, value):
     ],
 )
 def test_bad_input_is_refused_before_training_and_overwrites_nothing(run, monkeypatch, args, message):
-    monkeypatch.setattr("mcdl.training._train", lambda *_: pytest.fail("training started"))
+    monkeypatch.setattr("mcdl.training.phases._train", lambda *_: pytest.fail("training started"))
     Path("out.csv").write_text("precious")
     run(*args, status=1)
     assert re.search(message, run.said) and Path("out.csv").read_text() == "precious"

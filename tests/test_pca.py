@@ -94,7 +94,7 @@ def test_the_kernel_decoder_is_kernel_ridge_and_beats_the_linear_one():
 @pytest.mark.parametrize("decoder", ["advi", "nuts"])
 def test_bayesian_decoders_match_the_closed_form_posterior(decoder):
     pytest.importorskip("pyro")
-    from mcdl.nn.bayesian_regression import PRECISION, RATE, SHAPE
+    from mcdl.models.pca_regression.bayesian_regression import PRECISION, RATE, SHAPE
 
     cells = datasets.load_iris().data[::4]
     model = fitted(PCARegression(2, decoder, draws=400, whiten=True), cells)
@@ -113,7 +113,7 @@ def test_the_energy_is_the_models_log_density():
     pytest.importorskip("pyro")
     from torch.distributions import InverseGamma, Normal
 
-    from mcdl.nn.bayesian_regression import PRECISION, RATE, SHAPE, Regression
+    from mcdl.models.pca_regression.bayesian_regression import PRECISION, RATE, SHAPE, Regression
 
     torch.manual_seed(0)
     x, y = torch.randn(20, 3).double(), torch.randn(20, 2).double()

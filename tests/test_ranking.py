@@ -5,7 +5,8 @@ import pytest
 
 import mcdl
 from mcdl.errors import InputError
-from mcdl.models import Bias, ranking
+from mcdl.models import Bias
+from mcdl.models.base import top_k
 
 
 class WithoutFactors(Bias):
@@ -28,7 +29,7 @@ def cells():
 @pytest.mark.parametrize("kind", [Bias, WithoutFactors, ByColumn])
 @pytest.mark.parametrize("k", [3, 99])
 def test_the_best_unseen_columns_in_any_block_size(cells, kind, k, monkeypatch):
-    monkeypatch.setattr(ranking, "CELLS_PER_BLOCK", 40)
+    monkeypatch.setattr(top_k, "CELLS_PER_BLOCK", 40)
     model = mcdl.fit(kind(clip=False), mcdl.PartialMatrix.from_dense(cells))
     rows, expected = [5, 0, 77, 19, 5, 2], []
     for row in rows:

@@ -18,10 +18,11 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from mcdl.data import EntriesFile, delimited
-from mcdl.data.reader import read_entries, read_features, read_graph, read_pairs
-from mcdl.data.table import read_table
+from mcdl.data import EntriesFile
 from mcdl.errors import InputError
+from mcdl.io import delimited
+from mcdl.io.reader import read_entries, read_features, read_graph, read_pairs
+from mcdl.io.wide import read_table
 
 INPUTS = Path(__file__).parent / "inputs"
 CLEAN = (INPUTS / "clean.csv").read_text("utf-8")
@@ -365,7 +366,7 @@ def test_bad_tables(saved, text, message):
 
 
 def test_the_reader_takes_a_pipe_and_imports_no_torch():
-    code = "import sys, mcdl.data.source as s; print(len(s.Source('/dev/stdin').entries.frame), 'torch' in sys.modules)"
+    code = "import sys, mcdl.io.reader as r; print(len(r.read_entries('/dev/stdin').frame), 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], input=FORMS["gzip"], capture_output=True, check=True)
     assert done.stdout.split() == [b"9", b"False"]
 

@@ -15,11 +15,11 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcdl.data import writer
-from mcdl.data.reader import read_entries, read_graph, read_pairs
-from mcdl.data.table import read_table
 from mcdl.errors import InputError
-from mcdl.text import for_spreadsheet, from_spreadsheet
+from mcdl.io import writer
+from mcdl.io.reader import read_entries, read_graph, read_pairs
+from mcdl.io.text import for_spreadsheet, from_spreadsheet
+from mcdl.io.wide import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -33,7 +33,7 @@ class FirstStep(Callback):
 
 @pytest.fixture(autouse=True)
 def save_at_every_epoch(monkeypatch):
-    monkeypatch.setattr("mcdl.callbacks.SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("mcdl.training.callbacks.SAVE_EVERY_SECONDS", 0)
 
 
 @pytest.mark.parametrize("refit", [False, True])

@@ -4,10 +4,10 @@ import torch
 from sklearn.linear_model import Ridge
 
 from mcdl.graphs import knn_graph, normalized_adjacency
+from mcdl.models.dmgcnn.masked_entries import MaskedEntries
 from mcdl.nn.ridge import ridge, solve
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import smooth_eigenvectors, truncated_svd
-from mcdl.nn.visible import Visible
 
 
 def problem(m, n, k, seed=0):
@@ -70,7 +70,7 @@ def test_smooth_eigenvectors_agree_with_dense_algebra():
 
 def visible_problem(m, n, k):
     entries, z, _ = problem(m, n, k)
-    visible = Visible(entries, entries.with_values((torch.rand(len(entries)) < 0.7).double()))
+    visible = MaskedEntries(entries, entries.with_values((torch.rand(len(entries)) < 0.7).double()))
     return visible, [z, torch.rand(n).double() + 0.1, torch.rand(m, k).double() + 0.5, torch.randn(m, k).double()]
 
 

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 import mcdl
-from mcdl.data import delimited, formats
 from mcdl.errors import InputError
-from mcdl.files import check_paths
-from mcdl.text import write_csv
+from mcdl.io import delimited, formats
+from mcdl.io.files import check_paths
+from mcdl.io.text import write_csv
 
 resource = pytest.importorskip("resource")
 FRAME = pd.DataFrame({"row": range(50_000), "prediction": 0.5})
@@ -41,13 +41,13 @@ def checkpoint(model, tmp_path):
 def test_a_kill_in_mid_write_leaves_the_old_file(tmp_path, number):
     (out := tmp_path / "out.csv").write_text("old")
     code = """if True:
-        import os, sys, time, pandas, mcdl.text, mcdl.cli.own_data
+        import os, sys, time, pandas, mcdl.io.text, mcdl.cli.own_data
         def frames():
             yield pandas.DataFrame({"a": range(100_000)})
             os.kill(os.getpid(), int(sys.argv[2]))
             time.sleep(60)
         with mcdl.cli.stoppable():
-            mcdl.text.write_csv(frames(), sys.argv[1])"""
+            mcdl.io.text.write_csv(frames(), sys.argv[1])"""
     assert python(code, out, int(number)).returncode in (-number, 128 + number)
     assert out.read_text() == "old"
     assert [path.stat().st_size > 0 for path in tmp_path.glob(".*")] == ([True] if number == signal.SIGKILL else [])
@@ -55,7 +55,7 @@ def test_a_kill_in_mid_write_leaves_the_old_file(tmp_path, number):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "m.ckpt"])
 def test_a_full_disk_leaves_the_old_file_and_no_scratch(tmp_path, model, name):
-    from mcdl.data.writer import write
+    from mcdl.io.writer import write
 
     (out := tmp_path / name).write_text("old")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -108,12 +108,12 @@ def test_oversized_files_are_refused_under_a_memory_cap(tmp_path):
         file.truncate(formats.MAX_BYTES + 1)
     (tmp_path / "tall.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2000000000 2 1\n1 1 1\n")
     code = """if True:
-        import resource, sys, scipy.io, mcdl.data.reader
+        import resource, sys, scipy.io, mcdl.io.reader
         cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 2**28
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         for path in sys.argv[1:]:
             try:
-                mcdl.data.reader.read_entries(path)
+                mcdl.io.reader.read_entries(path)
             except mcdl.InputError as error:
                 print(error)"""
     expected = {"line.gz": "16 MiB", "wide.csv": "200,000 columns", "huge.csv": "4 GiB", "tall.mtx": "beyond the limit"}

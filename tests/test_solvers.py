@@ -10,8 +10,8 @@ from scipy.sparse import csgraph
 
 import mcdl
 from mcdl.data import Monti, Synthetic
+from mcdl.matrix.sides import Graph
 from mcdl.models import GMC, GRALS, SoftImpute
-from mcdl.sides import Graph
 from mcdl.testing import CompleterContract, predictions, ratings, rmse
 
 PLAIN = {"weighting": 0, "scaling": "uncentred", "clip": False}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mcdl.sorting import stable_sort
+from mcdl.matrix.sorting import stable_sort
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 1024, 5000])

@@ -8,11 +8,12 @@ from scipy import stats
 import mcdl
 from mcdl.data import Tables
 from mcdl.data.hiding import hide
-from mcdl.models.table import Plan, TableEnsemble
-from mcdl.nn.column_gp import ColumnProcesses
-from mcdl.nn.gaps import Gaps, availability, inverse
-from mcdl.nn.mixture import FREEDOM, Mixture
-from mcdl.nn.neighbours import Neighbours
+from mcdl.models.table.column_gp import ColumnProcesses
+from mcdl.models.table.masked_table import MaskedTable, availability
+from mcdl.models.table.mixture import FREEDOM, Mixture
+from mcdl.models.table.model import Plan, TableEnsemble
+from mcdl.models.table.neighbours import Neighbours
+from mcdl.nn.dense import inverse
 from mcdl.testing import CompleterContract, plain_trainer, rmse
 
 
@@ -22,16 +23,16 @@ class TestTableEnsemble(CompleterContract):
 
     @pytest.fixture(autouse=True)
     def few_steps(self, monkeypatch):
-        monkeypatch.setattr("mcdl.nn.column_gp.STEPS", 1)
-        monkeypatch.setattr("mcdl.nn.neighbours.STEPS", 1)
-        monkeypatch.setattr("mcdl.models.table.TRIAL_ROWS", 40)
-        monkeypatch.setattr("mcdl.models.table.LINEAR_ROUNDS", 3)
+        monkeypatch.setattr("mcdl.models.table.column_gp.STEPS", 1)
+        monkeypatch.setattr("mcdl.models.table.neighbours.STEPS", 1)
+        monkeypatch.setattr("mcdl.models.table.model.TRIAL_ROWS", 40)
+        monkeypatch.setattr("mcdl.models.table.model.LINEAR_ROUNDS", 3)
 
 
 @pytest.fixture
 def table():
     torch.manual_seed(0)
-    return Gaps(torch.randn(40, 5) @ torch.randn(5, 5), torch.rand(40, 5) > 0.3)
+    return MaskedTable(torch.randn(40, 5) @ torch.randn(5, 5), torch.rand(40, 5) > 0.3)
 
 
 def random_mixture(components):
@@ -58,14 +59,14 @@ def test_conditioning_matches_dense_algebra(table):
 def test_the_rank_one_update_equals_hiding_the_column(table):
     linear = random_mixture(1)
     for j, filled in enumerate(linear.without_each_column(table)):
-        expected = linear(Gaps(table.cells, table.seen & (torch.arange(5) != j)))
+        expected = linear(MaskedTable(table.cells, table.seen & (torch.arange(5) != j)))
         torch.testing.assert_close(filled, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_process_is_tried_as_if_the_row_were_unknown(table):
     linear, processes = random_mixture(1), ColumnProcesses(table.seen)
     row = int(table.seen[:, 0].nonzero()[3])
-    trial = Gaps(table.cells[row][None], table.seen[row][None] & (torch.arange(5) != 0))
+    trial = MaskedTable(table.cells[row][None], table.seen[row][None] & (torch.arange(5) != 0))
     found = processes.fit(table, linear.without_each_column(table), trial, linear(trial), torch.tensor([row]))
     others, first = table.seen[:, 0] & (torch.arange(40) != row), slice(0, 1)
     inputs = processes.inputs[first, others]
@@ -78,9 +79,9 @@ def test_neighbours_find_repeated_values_and_can_ignore_a_row():
     torch.manual_seed(0)
     sites = torch.randn(30, 2).repeat(6, 1)  # one column determines the other, but by no smooth rule
     cells, neighbours = torch.cat([sites, torch.randn(180, 2)], 1), Neighbours((180, 4))
-    neighbours.fit(Gaps(cells, torch.ones(180, 4, dtype=torch.bool)), cells)
+    neighbours.fit(MaskedTable(cells, torch.ones(180, 4, dtype=torch.bool)), cells)
     for column, low, high in (0, 0, 0.1), (3, 0.7, 2):
-        found = neighbours(Gaps(cells, (torch.arange(4) != column).expand(180, 4)), torch.arange(180))
+        found = neighbours(MaskedTable(cells, (torch.arange(4) != column).expand(180, 4)), torch.arange(180))
         assert low < (found - cells)[:, column].square().mean() < high
 
 

@@ -202,6 +202,6 @@ def test_the_first_phase_of_a_large_fit_is_freed_before_the_second(monkeypatch):
             self.alive.append([earlier() is not None for earlier in self.models])
             self.models.append(weakref.ref(model))
 
-    monkeypatch.setattr("mcdl.training.LARGE", 0)
+    monkeypatch.setattr("mcdl.training.phases.LARGE", 0)
     mcdl.fit("dae", mcdl.data.Synthetic().given, max_steps=1, callbacks=[Watch()])
     assert Watch.alive == [[], [False]]

@@ -6,7 +6,7 @@ from optuna.trial import TrialState
 
 from mcdl import bench, recipes
 from mcdl.bench.tuning import _suggest
-from mcdl.models.settings import instantiate
+from mcdl.models.base.settings import instantiate
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -17,13 +17,13 @@ from pytorch_lightning.utilities.rank_zero import rank_zero_only
 from mcdl import __version__, training
 from mcdl.bench import metrics, store
 from mcdl.bench.digests import code_digest, digest, file_digest
-from mcdl.bench.outside import read_predictions
+from mcdl.bench.external import read_predictions
 from mcdl.bench.sources import Source
 from mcdl.data.base import DataModule
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
-from mcdl.models.settings import find_class, instantiate
+from mcdl.models.base.settings import find_class, instantiate
 
 PLACEMENT = "accelerator", "devices", "num_nodes", "strategy"
 Progress = Callable[[str], None]

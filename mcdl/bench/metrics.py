@@ -8,9 +8,8 @@ import pandas as pd
 import torch
 from torchmetrics.functional import retrieval
 
-from mcdl import labels
 from mcdl.errors import require
-from mcdl.matrix import PartialMatrix
+from mcdl.matrix import PartialMatrix, labels
 from mcdl.models.base import Completer
 
 BLOCKS = 2048

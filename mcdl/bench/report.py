@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from mcdl import plots
 from mcdl.bench import formats, tables
 from mcdl.bench.quoted import KINDS
-from mcdl.files import replacing
+from mcdl.io.files import replacing
 
 
 def write_report(results: pd.DataFrame, out: str | os.PathLike[str], against: str | None = None) -> Path:

@@ -12,11 +12,11 @@ import pandas as pd
 from mcdl import recipes
 from mcdl.bench import store
 from mcdl.bench.job import Job, Protocol, origin, prepared
+from mcdl.bench.progress import Listener
 from mcdl.bench.sources import Dataset, Source, model_label, seed_list
-from mcdl.bench.watcher import Watcher
 from mcdl.bench.workers import Workers
 from mcdl.errors import McdlError, require
-from mcdl.files import check_paths
+from mcdl.io.files import check_paths
 from mcdl.models.base import Completer
 
 BASELINES = "mean", "bias"
@@ -48,7 +48,7 @@ def run(
     outside: Mapping[str, str] | None = None,
     checkpoints: bool = False,
     jobs: int = 1,
-    watchers: Iterable[Watcher] = (),
+    watchers: Iterable[Listener] = (),
     **trainer: Any,
 ) -> pd.DataFrame:
     """Run a benchmark, and return one line per run: `dataset`, `model`, `seed`, `rmse`, `mae`, `seconds` and more.

@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mcdl import labels
 from mcdl.bench.sources import Dataset, Source, seed_list
 from mcdl.bench.store import file_name
 from mcdl.data.base import DataModule
 from mcdl.errors import require
-from mcdl.matrix import PartialMatrix
-from mcdl.text import write_csv
+from mcdl.io.text import write_csv
+from mcdl.matrix import PartialMatrix, labels
 
 
 class Resplit(DataModule):

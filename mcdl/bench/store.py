@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from mcdl.errors import InputError, require
-from mcdl.files import check_paths, replacing
-from mcdl.text import write_csv
+from mcdl.io.files import check_paths, replacing
+from mcdl.io.text import write_csv
 
 FORMAT = 1
 FIRST = ["dataset", "model", "seed", "rmse", "mae", "seconds"]

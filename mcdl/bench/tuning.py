@@ -19,8 +19,8 @@ from mcdl.bench.digests import digest
 from mcdl.bench.job import PLACEMENT, checksum, prepared
 from mcdl.bench.sources import Dataset, Source
 from mcdl.errors import McdlError, require
-from mcdl.files import check_paths, replacing
-from mcdl.models.settings import instantiate
+from mcdl.io.files import check_paths, replacing
+from mcdl.models.base.settings import instantiate
 
 JUDGED = TrialState.COMPLETE, TrialState.PRUNED
 

@@ -18,7 +18,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import store
 from mcdl.bench.job import PLACEMENT, Job, Progress, checksum, is_rank_zero
-from mcdl.bench.watcher import Watcher
+from mcdl.bench.progress import Listener
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, McdlError, require
 from mcdl.training import quietly
@@ -46,7 +46,7 @@ class Workers:
         require(processes >= 1, f"jobs must be at least 1, got {processes}")
         require(processes == 1 or not self.distributed, "give each run several devices, or do several jobs, not both")
 
-    def do(self, jobs: list[Job], folder: Path, watchers: list[Watcher]) -> tuple[list[store.Record], dict[str, str]]:
+    def do(self, jobs: list[Job], folder: Path, watchers: list[Listener]) -> tuple[list[store.Record], dict[str, str]]:
         """The records of the runs that ended well, in the order of `jobs`, and the reasons why the others failed."""
         options: dict[str, Any] = self.placement | {"strategy": "ddp"}
         fabric = Fabric(**options) if self.distributed else None

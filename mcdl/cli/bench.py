@@ -9,7 +9,7 @@ from mcdl import recipes
 from mcdl.bench.sources import DATASETS, Source, model_label, seed_list
 from mcdl.cli.own_data import SIDE_FILES
 from mcdl.errors import require
-from mcdl.files import check_paths
+from mcdl.io.files import check_paths
 
 DEFAULT_MODELS = "mean", "bias", "dae", "srmgcnn", "bayes"
 DATASET_HELP = f"a file of entries, a YAML file with a data section, a class path, or one of: {', '.join(DATASETS)}"
@@ -112,10 +112,10 @@ def main(argv: list[str]) -> int:
 
     from mcdl.bench import formats, tables
     from mcdl.bench.job import is_rank_zero
+    from mcdl.bench.progress import Listener, ProgressBar
     from mcdl.bench.runner import FailedRuns
-    from mcdl.bench.watcher import ProgressBar, Watcher
 
-    watchers: list[Watcher] = [ProgressBar()]
+    watchers: list[Listener] = [ProgressBar()]
     if args.wandb:
         from mcdl.bench.tracking import Tracker
 

@@ -15,21 +15,21 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv[1:])
     own_data.check_entries(args, args.pairs)
 
-    from mcdl.data import reader, writer
+    from mcdl.io import reader, writer
 
     writer.check(args.out, 0)
-    job = own_data.Job(args)
+    inputs = own_data.Inputs(args)
     if args.pairs:
         pairs = reader.read_pairs(
-            args.pairs, job.rows, job.cols, job.names, encoding=args.encoding, separator=args.separator
+            args.pairs, inputs.rows, inputs.cols, inputs.names, encoding=args.encoding, separator=args.separator
         )
         own_data.say(pairs.summary)
         writer.check(args.out, len(pairs.frame))
-        frames = job.run().predictions(pairs.frame)
+        frames = inputs.run().predictions(pairs.frame)
     else:
-        cells = len(job.default_rows) * len(job.cols)
+        cells = len(inputs.default_rows) * len(inputs.cols)
         advice = "choose some with --pairs, or list the best for each row with `mcdl recommend`"
         require(cells <= MAX_CELLS, f"the matrix has {cells:,} cells, more than the limit of {MAX_CELLS:,}; {advice}")
-        writer.check(args.out, cells - len(job.source.entries.frame if job.source else job.model.matrix))
-        frames = job.run().missing_cells(job.default_rows)
+        writer.check(args.out, cells - len(inputs.source.entries.frame if inputs.source else inputs.model.matrix))
+        frames = inputs.run().missing_cells(inputs.default_rows)
     own_data.say(f"wrote {writer.write(frames, args.out):,} predictions to {args.out}")

@@ -16,8 +16,8 @@ def main(argv: list[str]) -> None:
     args.model = args.model or MODEL
     own_data.check_files(args, [args.table])
 
-    from mcdl.data import writer
-    from mcdl.data.table import read_table
+    from mcdl.io import writer
+    from mcdl.io.wide import read_table
 
     table = read_table(args.table, args.keep, **own_data.reading_options(args))
     own_data.say(table.summary)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from mcdl import recipes
 from mcdl.errors import for_terminal, require
-from mcdl.files import check_paths
+from mcdl.io.files import check_paths
 
 if TYPE_CHECKING:
-    from mcdl.models.serving import Served
+    from mcdl.cli.serving import Served
 
 SIDE_FILES = ("row_graph", "col_graph", "row_features", "col_features")
 
@@ -77,7 +77,7 @@ def say(message: str) -> None:
     print(for_terminal(message), file=sys.stderr, flush=True)
 
 
-class Job:
+class Inputs:
     """The files of one command. They are all read, and so checked, before `run` trains anything.
 
     Attributes:
@@ -86,15 +86,15 @@ class Job:
     """
 
     def __init__(self, args: Namespace) -> None:
-        from mcdl import labels
-        from mcdl.data.source import Source
+        from mcdl.data.file_set import FileSet
+        from mcdl.matrix import labels
 
         self.args = args
-        self.source: Source | None = None
+        self.source: FileSet | None = None
         self.model: Any = None
         if args.entries:
             side_files = {name: getattr(args, name) for name in SIDE_FILES}
-            self.source = Source(args.entries, side_files, names=args.columns, **reading_options(args))
+            self.source = FileSet(args.entries, side_files, names=args.columns, **reading_options(args))
             say("\n".join(self.source.summaries))
             self.rows, self.cols = self.source.labels["row"], self.source.labels["col"]
         self.names = self.source.entries.names if self.source else []
@@ -120,7 +120,7 @@ class Job:
         args = self.args
         matrix = self.source.matrix(args.duplicates) if self.source else None
 
-        from mcdl.models.serving import Served
+        from mcdl.cli.serving import Served
 
         if self.model is None:
             return Served(_fit(args, matrix))

@@ -17,15 +17,15 @@ def main(argv: list[str]) -> None:
 
     import pandas as pd
 
-    from mcdl.data import reader, writer
+    from mcdl.io import reader, writer
 
     writer.check(args.out, 0)
-    job = own_data.Job(args)
-    rows = job.default_rows
+    inputs = own_data.Inputs(args)
+    rows = inputs.default_rows
     if args.rows:
-        listed = reader.read_rows(args.rows, job.rows, encoding=args.encoding)
+        listed = reader.read_rows(args.rows, inputs.rows, encoding=args.encoding)
         own_data.say(listed.summary)
         rows = pd.Index(listed.frame["row"].to_numpy())
-    writer.check(args.out, len(rows) * min(args.top, len(job.cols)))
-    count = writer.write(job.run().recommendations(rows, args.top), args.out)
+    writer.check(args.out, len(rows) * min(args.top, len(inputs.cols)))
+    count = writer.write(inputs.run().recommendations(rows, args.top), args.out)
     own_data.say(f"wrote {count:,} recommendations to {args.out}")

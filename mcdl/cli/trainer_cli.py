@@ -21,8 +21,7 @@ from mcdl.bench.sources import DATASETS, see_own_files
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, require
 from mcdl.matrix import PartialMatrix
-from mcdl.models import storage
-from mcdl.models.base import Completer, load
+from mcdl.models.base import Completer, checkpoints, load
 from mcdl.training import quietly
 
 
@@ -104,7 +103,7 @@ class CLI(LightningCLI):
 
     def fit(self, model: Completer | None, datamodule: DataModule, ckpt_path: str | None) -> None:
         if ckpt_path:
-            require("optimizer_states" in storage.read(ckpt_path), f"{ckpt_path} holds no optimiser to resume with")
+            require("optimizer_states" in checkpoints.read(ckpt_path), f"{ckpt_path} holds no optimiser to resume with")
             saved = load(ckpt_path, self.options.allow_import)
             model = model or saved.clone()
             require(type(model) is type(saved), f"cannot resume: {ckpt_path} holds a {type(saved).__name__}")

@@ -8,7 +8,7 @@ from typing import Any
 from mcdl.bench.sources import model_label
 from mcdl.cli.bench import DATASET_HELP, MODEL_HELP, add_file_options, add_trainer_options, source, trainer_options
 from mcdl.errors import for_terminal
-from mcdl.files import check_paths
+from mcdl.io.files import check_paths
 
 
 def parser() -> argparse.ArgumentParser:
@@ -59,7 +59,7 @@ def main(argv: list[str]) -> int:
         study = bench.tune(dataset, args.model, out, *budget, args.seed, not args.no_graphs, on_trial, **trainer)
         if run:
             from mcdl import recipes
-            from mcdl.models.settings import instantiate
+            from mcdl.models.base.settings import instantiate
 
             best = job.all_settings(instantiate(recipes.read(str(out))["model"]))
             run.config.update({"settings": best, "checksum": study.user_attrs["checksum"]})

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from mcdl.data.batches import Batches, Learner
 from mcdl.errors import InputError, require
 from mcdl.matrix import PartialMatrix
 
@@ -73,9 +72,9 @@ class DataModule(LightningDataModule):
     def prepare_data(self) -> None:
         _ = self.given  # Lightning calls this on one rank per node, so only that one downloads
 
-    def train_dataloader(self) -> Batches:
+    def train_dataloader(self) -> Any:
         assert self.trainer is not None
-        return Batches(cast(Learner, self.trainer.lightning_module), self.trainer.global_rank, self.trainer.world_size)
+        return self.trainer.lightning_module.train_dataloader()
 
     def val_dataloader(self) -> Any:
         return self._scoring(self.val) if self.validation and len(self.val) else []

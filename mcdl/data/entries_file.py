@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from mcdl.data.base import DataModule
-from mcdl.data.source import Source
-from mcdl.data.times import read_times
+from mcdl.data.file_set import FileSet
 from mcdl.errors import naming, require
-from mcdl.matrix import Duplicates, PartialMatrix
+from mcdl.io.times import read_times
+from mcdl.matrix.partial import Duplicates, PartialMatrix
 
 
 class EntriesFile(DataModule):
@@ -51,15 +51,15 @@ class EntriesFile(DataModule):
         self.options |= {"decimal": decimal, "tab": sheet}
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> FileSet:
         """The files as read. Its `summaries` say what was found."""
-        return Source(self.path, self.side_files, **self.options)
+        return FileSet(self.path, self.side_files, **self.options)
 
     def splits(self) -> Iterator[PartialMatrix]:
         matrix = self.source.matrix(self.duplicates)
         if self.test_path is not None:
             yield matrix
-            yield Source(self.test_path, **self.options).matrix(self.duplicates)
+            yield FileSet(self.test_path, **self.options).matrix(self.duplicates)
             return
         train, test = matrix.split(self.test_fraction, self.seed)
         yield train

@@ -14,7 +14,7 @@ from mcdl.data.download import cache_folder
 from mcdl.data.hiding import Hiding, hide
 from mcdl.errors import InputError, require, require_choice
 from mcdl.matrix import PartialMatrix
-from mcdl.sides import numbers
+from mcdl.matrix.sides import numbers
 
 
 def _mnist() -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ from sklearn import datasets
 
 from mcdl.data.base import DataModule
 from mcdl.data.hiding import Hiding, hide
-from mcdl.data.table import read_table
 from mcdl.errors import require, require_choice
+from mcdl.io.wide import read_table
 from mcdl.matrix import PartialMatrix
 
 SETS = ("breast-cancer", "diabetes", "digits", "iris", "wine")

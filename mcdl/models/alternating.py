@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from mcdl.errors import require, require_choice
 from mcdl.graphs import laplacian
 from mcdl.matrix import PartialMatrix
-from mcdl.models.scaling import Scaling
+from mcdl.matrix.sides import Graph
 from mcdl.models.solver import Solver
 from mcdl.nn.biases import Biases
+from mcdl.nn.scaling import Scaling
 from mcdl.nn.sparse import Entries, SparseMatrix
-from mcdl.sides import Graph
 
 # The path, in units of the spectral norm of noise as large as the residuals. Above 1, no noise is fitted.
 START, DECAY, FLOOR, CAUTIOUS = 1.2, 0.95, 0.55, 0.95

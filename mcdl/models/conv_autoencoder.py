@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, Schedule
-from mcdl.models.coder import Coder
+from mcdl.models.base.coder import Coder
 from mcdl.nn.noise import blots
 from mcdl.nn.sparse import Entries, SparseMatrix
 

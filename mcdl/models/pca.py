@@ -9,10 +9,10 @@ from torch import Tensor
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
-from mcdl.models.coder import Coder
+from mcdl.models.base.coder import Coder
 from mcdl.models.solver import Solver
 from mcdl.nn.biases import Biases
-from mcdl.nn.gaps import inverse
+from mcdl.nn.dense import inverse
 from mcdl.nn.sparse import Entries, SparseMatrix
 from mcdl.nn.spectral import truncated_svd
 

@@ -11,14 +11,14 @@ from torch.utils.checkpoint import checkpoint
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork
+from mcdl.models.geometric.increment import Increment
+from mcdl.models.geometric.initialization import joined
+from mcdl.models.geometric.lstm import State
 from mcdl.nn.bases import CayleyBasis, Expansion
 from mcdl.nn.chebyshev import series_length
-from mcdl.nn.diffusion import Increment
 from mcdl.nn.filters import FilterKind, make_basis
-from mcdl.nn.lstm import State
 from mcdl.nn.multigraph import multigraph_terms
 from mcdl.nn.sparse import Entries
-from mcdl.nn.starts import joined
 
 CELLS_PER_CHUNK = 2**13
 MAX_KEPT_CHUNKS = 16

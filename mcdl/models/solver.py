@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from mcdl.models.base import Completer
-from mcdl.models.predictor import reseed
+from mcdl.models.base.predictor import reseed
 from mcdl.nn.sparse import Entries
 
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork, GraphSide
-from mcdl.nn.diffusion import Increment
+from mcdl.models.geometric.increment import Increment
+from mcdl.models.geometric.initialization import joined, pattern_features, subset, svd_factors
 from mcdl.nn.filters import FilterKind
 from mcdl.nn.sparse import Entries, SparseMatrix
-from mcdl.nn.starts import joined, pattern_features, subset, svd_factors
 
 PATTERN_VECTORS = 8
 NODES_PER_CHUNK = 2**13  # so that the LSTM's gates stay in a CPU's cache

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mcdl.errors import UnsupportedError, require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.autoencoder import Autoencoder
-from mcdl.models.predictor import own_randomness, reseed
+from mcdl.models.base.predictor import own_randomness, reseed
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
 PAIRS_OF_DRAWS = 8

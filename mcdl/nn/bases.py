@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from mcdl.errors import require, require_choice
 from mcdl.graphs import laplacian
+from mcdl.matrix.sides import Graph
 from mcdl.nn.chebyshev import chebyshev_terms, series_length
 from mcdl.nn.sparse import SparseMatrix
-from mcdl.sides import Graph
 
 Expansion = Callable[[Tensor], Tensor]
 MAX_DENSE_NODES = 20_000

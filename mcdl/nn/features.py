@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcdl.matrix import PartialMatrix
+from mcdl.matrix.sides import Graph
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import smooth_eigenvectors, truncated_svd
-from mcdl.sides import Graph
 
 MAX_GIVEN_FEATURES = 128
 DEGREE_POWER = -0.25  # the mask's cell ij is weighted by (degree i × degree j) to this power

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from mcdl.errors import require
+from mcdl.matrix.sides import Graph
 from mcdl.nn.bases import Expansion, Laplacian
-from mcdl.sides import Graph
 
 CELLS_PER_BLOCK = 2**17
 

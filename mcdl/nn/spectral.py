@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcdl.graphs import normalized_adjacency
+from mcdl.matrix.sides import Graph
 from mcdl.nn.sparse import SparseMatrix
-from mcdl.sides import Graph
 
 OVERSAMPLING = 8
 

@@ -1,0 +1,101 @@
+"""A fitted model together with entries that came after its training, and its results as streams of frames."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+
+from mcdl.errors import require
+from mcdl.matrix import PartialMatrix, labels
+from mcdl.models.base.predictor import Predictor
+from mcdl.models.base.top_k import CELLS_PER_BLOCK, recommendations, take_rows
+
+PAIRS_PER_FRAME = 2**20
+
+
+class Served:
+    """Predicts by label. A row that has a new or changed entry in `later` is folded in, with its old entries too.
+
+    Attributes:
+        newcomers: The entries of the rows that are folded in, in the model's columns.
+        left_out: How many of the later entries lie in columns that the model does not know.
+    """
+
+    def __init__(self, model: Predictor, later: PartialMatrix | None = None) -> None:
+        self.model, self.left_out = model, 0
+        self.newcomers = take_rows(model.matrix, torch.empty(0, dtype=torch.long))
+        if later is not None:
+            cols = later.indices_in(model.matrix)[1]
+            require(
+                (cols >= 0).any(), "the new entries are in no column that the model knows; are the columns swapped?"
+            )
+            self.left_out = int((cols < 0).sum())
+            self._merge(later.row_labels, later.rows[cols >= 0], cols[cols >= 0], later.values[cols >= 0])
+
+    def _merge(self, names: pd.Index, rows: torch.Tensor, cols: torch.Tensor, values: torch.Tensor) -> None:
+        matrix, width = self.model.matrix, self.model.matrix.shape[1]
+        old = take_rows(matrix, torch.tensor(labels.positions(matrix.row_labels, names)))
+        before = pd.Series(old.values.numpy(), (old.rows * width + old.cols).numpy())
+        after = pd.Series(values.numpy(), (rows * width + cols).numpy())
+        changed = torch.tensor((before.reindex(after.index) != after).to_numpy())
+        merged = after.combine_first(before).sort_index()
+        keys, chosen = torch.tensor(merged.index.to_numpy()), rows[changed].unique()
+        whole = PartialMatrix(keys // width, keys % width, torch.tensor(merged.to_numpy()), names, matrix.col_labels)
+        self.newcomers = take_rows(whole, chosen, names[chosen.numpy()])
+
+    @property
+    def new_labels(self) -> pd.Index:
+        return self.newcomers.row_labels
+
+    def predictions(self, pairs: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """`row`, `col`, `prediction` and, where the model has one and no row is folded in, `std`."""
+        for start in range(0, max(1, len(pairs)), PAIRS_PER_FRAME):
+            frame = pairs.iloc[start : start + PAIRS_PER_FRAME]
+            if self.model.has_std and not len(self.new_labels):
+                values, std = self.model.predict(frame["row"], frame["col"], return_std=True)
+                yield frame.assign(prediction=values, std=std)
+            else:
+                yield frame.assign(prediction=self._predict(frame["row"], frame["col"]))
+
+    def _predict(self, rows: pd.Series, cols: pd.Series) -> np.ndarray:
+        values = self.model.predict(rows, cols)
+        i, j = labels.locate(self.new_labels, rows), labels.locate(self.model.matrix.col_labels, cols)
+        wanted = np.flatnonzero((i >= 0) & (j >= 0))
+        wanted = wanted[np.argsort(i[wanted], kind="stable")]
+        distinct, starts, places = np.unique(i[wanted], return_index=True, return_inverse=True)
+        starts, size = np.r_[starts, len(wanted)], self._block_size
+        for first in range(0, len(distinct), size):
+            cells = self.model.fold_in(take_rows(self.newcomers, torch.from_numpy(distinct[first : first + size])))
+            part = slice(starts[first], starts[min(first + size, len(distinct))])
+            values[wanted[part]] = cells.to_numpy()[places[part] - first, j[wanted[part]]]
+        return values
+
+    def missing_cells(self, rows: pd.Index) -> Iterator[pd.DataFrame]:
+        """`predictions` for every cell of these rows that has no entry."""
+        cols = self.model.matrix.col_labels
+        for start in range(0, len(rows), self._block_size):
+            names = rows[start : start + self._block_size]
+            missing = np.ones((len(names), len(cols)), bool)
+            for matrix in self.model.matrix, self.newcomers:
+                seen = take_rows(matrix, torch.tensor(labels.positions(matrix.row_labels, names)))
+                missing[seen.rows.numpy(), seen.cols.numpy()] = False
+            i, j = missing.nonzero()
+            pairs = {"row": pd.Categorical.from_codes(i, names), "col": pd.Categorical.from_codes(j, cols)}
+            yield from self.predictions(pd.DataFrame(pairs))
+
+    def recommendations(self, rows: pd.Index, k: int) -> Iterator[pd.DataFrame]:
+        """The `k` best unseen columns for each of these distinct rows, in their order."""
+        for start in range(0, len(rows), size := max(1, PAIRS_PER_FRAME // min(k, self.model.matrix.shape[1]))):
+            names = rows[start : start + size]
+            new = labels.positions(self.new_labels, names)
+            frames = list(recommendations(self.model, names[new < 0], k))
+            if (new >= 0).any():
+                newcomers = take_rows(self.newcomers, torch.tensor(new[new >= 0]), names[new >= 0])
+                frames += recommendations(self.model, newcomers, k)
+            frame = pd.concat([frame for frame in frames if len(frame)] or frames[:1])
+            yield frame.iloc[np.argsort(labels.locate(names, frame["row"]), kind="stable")]
+
+    @property
+    def _block_size(self) -> int:
+        return max(1, CELLS_PER_BLOCK // self.model.matrix.shape[1])

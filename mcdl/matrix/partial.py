@@ -1,0 +1,264 @@
+"""The observed entries of a matrix, with its labels and side information."""
+
+import hashlib
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from mcdl.errors import DuplicateError, InputError, require, require_choice
+from mcdl.matrix import columns, labels
+from mcdl.matrix.sides import Graph, numbers, read_side
+from mcdl.matrix.sorting import stable_sort
+
+Duplicates = Literal["error", "last", "mean"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PartialMatrix:
+    """A matrix of which some cells are known. Make one with a `from_*` method.
+
+    Attributes:
+        rows: (N,) each entry's row index. Entries are sorted by row, then by column.
+        cols: (N,) each entry's column index.
+        values: (N,) each entry's value.
+        row_labels: The user's name for each row index; `col_labels` likewise.
+        row_graph: An undirected graph on the row indices; `col_graph` likewise.
+        row_features: (m, k) numbers that describe the rows; `col_features` likewise.
+        image_shape: (channels, height, width), where each row is an image.
+    """
+
+    rows: Tensor
+    cols: Tensor
+    values: Tensor
+    row_labels: pd.Index
+    col_labels: pd.Index
+    row_graph: Graph | None = None
+    col_graph: Graph | None = None
+    row_features: Tensor | None = None
+    col_features: Tensor | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def from_entries(
+        cls,
+        rows: Any,
+        cols: Any,
+        values: Any,
+        row_graph: Any = None,
+        col_graph: Any = None,
+        *,
+        row_features: Any = None,
+        col_features: Any = None,
+        row_labels: Any = None,
+        col_labels: Any = None,
+        duplicates: Duplicates = "error",
+    ) -> "PartialMatrix":
+        """From three sequences of one length. Labels are integers or strings.
+
+        Args:
+            rows: Each entry's row label.
+            cols: Each entry's column label.
+            values: Each entry's value, a finite number.
+            row_graph: `(sources, targets)` or `(sources, targets, weights)` in labels, a PyG `edge_index` or `Data`,
+                or a SciPy adjacency matrix. A label that has no entry becomes an empty row.
+            col_graph: The same for columns.
+            row_features: A DataFrame indexed by label (text columns are one-hot coded), or an array in the order of
+                `row_labels`. Missing features take their column's mean.
+            col_features: The same for columns.
+            row_labels: All row labels, in order. By default, the sorted labels that appear.
+            col_labels: The same for columns.
+            duplicates: What to do when a cell has different values. A repeat of the same value counts once.
+        """
+        require_choice("rule for duplicates", duplicates, ("error", "last", "mean"))
+        values = numbers(labels.as_vector(values), "values")
+        row = read_side("row", rows, row_labels, row_graph, row_features)
+        col = read_side("col", cols, col_labels, col_graph, col_features)
+        lengths = len(row.indices), len(col.indices), len(values)
+        require(len(set(lengths)) == 1, f"rows, cols and values must have one length, got {lengths}")
+        require(len(values), "the matrix is empty: it has no observed entry")
+
+        def cell(entry: int) -> str:
+            return f"row '{row.labels[row.indices[entry]]}', column '{col.labels[col.indices[entry]]}'"
+
+        if not np.isfinite(values).all():
+            entry = int(np.isfinite(values).argmin())
+            raise InputError(f"the value at {cell(entry)} is {values[entry]}; values must be finite")
+        keys, values = _sort_and_merge(row.indices * len(col.labels) + col.indices, values, duplicates, cell)
+        indices = (torch.from_numpy(part) for part in np.divmod(keys, len(col.labels)))
+        sides = row.labels, col.labels, row.graph, col.graph, row.features, col.features
+        return cls(next(indices), next(indices), torch.from_numpy(values), *sides)
+
+    @classmethod
+    def from_dense(cls, table: Any, **options: Any) -> "PartialMatrix":
+        """From an array, tensor or wide DataFrame in which NaN, or a mask, marks the missing cells.
+
+        A DataFrame's index and columns are the labels; otherwise they count from 0. Options go to `from_entries`.
+        """
+        require(
+            not (table.layout != torch.strided if isinstance(table, Tensor) else hasattr(table, "tocoo")),
+            "the matrix is sparse: use from_sparse",
+        )
+        if isinstance(table, pd.DataFrame) and table.shape[1] <= 4:
+            named = [columns.by_name(list(table.columns), role, range(table.shape[1])) for role in columns.ENTRY]
+            require(None in named, "the frame has a row, a column and a value on each line: use from_frame")
+        cells = numbers(table, "the cells")
+        require(cells.ndim == 2, f"a matrix has two dimensions, got shape {cells.shape}")
+        if isinstance(table, pd.DataFrame):
+            options = {"row_labels": table.index, "col_labels": table.columns} | options
+        rows, cols = np.nonzero(~np.isnan(cells))
+        return cls._from_indices(rows, cols, cells[rows, cols], cells.shape, **options)
+
+    @classmethod
+    def from_sparse(cls, sparse: Any, **options: Any) -> "PartialMatrix":
+        """From a SciPy or torch sparse matrix. A stored zero is a value, and repeated cells are never summed."""
+        require(getattr(sparse, "ndim", 0) == 2, "expected a sparse matrix with two dimensions")
+        if isinstance(sparse, Tensor):
+            require(sparse.layout != torch.strided, "the tensor is dense: use from_dense")
+            coo = sparse.detach().cpu().to_sparse_coo()
+            rows, cols = coo._indices().numpy()  # indices() would need coalesce(), which sums repeats
+            return cls._from_indices(rows, cols, coo._values(), tuple(coo.shape), **options)
+        require(hasattr(sparse, "tocoo"), "the array is dense: use from_dense")
+        coo = sparse.tocoo()
+        return cls._from_indices(coo.row, coo.col, coo.data, coo.shape, **options)
+
+    @classmethod
+    def from_frame(
+        cls, frame: pd.DataFrame, row: Any = None, col: Any = None, value: Any = None, **options: Any
+    ) -> "PartialMatrix":
+        """From a long DataFrame with one entry per line. Options go to `from_entries`.
+
+        `row`, `col` and `value` name its columns, or the levels of its index. Those left out are found by their usual
+        names, such as userId, movieId and rating, or else by position.
+        """
+        require(isinstance(frame, pd.DataFrame | pd.Series), f"expected a DataFrame, got {type(frame).__name__}")
+        given, levels = (row, col, value), frame.index.names
+        named = any(
+            name in given or columns.is_header([name, *getattr(frame, "columns", [])], ("row", "col"))
+            for name in levels
+            if name is not None and name not in frame
+        )
+        if frame.ndim == 1 or (frame.shape[1] < 3 and frame.index.nlevels > 1) or named:
+            frame = frame.reset_index()
+        pivoted = frame.columns.name is not None and None in given and not columns.is_header(frame.columns)
+        require(
+            frame.shape[1] >= 3 and not pivoted,
+            f"a long frame has a row, a column and a value on each line; {columns.WIDE_HINT}",
+        )
+        places = columns.find(frame.head(200), columns.ENTRY, given, "name them with row=, col= and value=")
+        rows, cols, values = (frame.iloc[:, place] for place in places)
+        return cls.from_entries(rows, cols, values, **options)
+
+    @classmethod
+    def _from_indices(
+        cls, rows: Any, cols: Any, values: Any, shape: tuple[int, ...], **options: Any
+    ) -> "PartialMatrix":
+        sides = []
+        for name, indices, size in ("row", rows, shape[0]), ("col", cols, shape[1]):
+            given = options.setdefault(f"{name}_labels", np.arange(size))
+            distinct = labels.encode(given)[1]
+            require(len(given) == len(distinct) == size, f"expected {size} distinct {name} labels")
+            sides.append(pd.Categorical.from_codes(indices, distinct, validate=False))
+        return cls.from_entries(sides[0], sides[1], values, **options)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_labels), len(self.col_labels)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        return f"PartialMatrix({self.shape[0]:,} × {self.shape[1]:,}, {len(self):,} entries)"
+
+    def select(self, keep: Tensor) -> "PartialMatrix":
+        """The entries where the boolean `keep` is true, with all labels and side information."""
+        return replace(self, rows=self.rows[keep], cols=self.cols[keep], values=self.values[keep])
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["PartialMatrix", "PartialMatrix"]:
+        """The rest of the entries, and a random `fraction` of them. The values play no part in the choice."""
+        require(0 <= fraction < 1, f"the held-out fraction must be at least 0 and below 1, got {fraction}")
+        held = torch.zeros(len(self), dtype=torch.bool)
+        count = min(round(fraction * len(self)), len(self) - 1)
+        held[np.random.default_rng(seed).choice(len(self), count, replace=False)] = True
+        return self.select(~held), self.select(held)
+
+    def without_graphs(self) -> "PartialMatrix":
+        """The entries alone. The features go too, since a model may build a graph from them."""
+        return replace(self, row_graph=None, col_graph=None, row_features=None, col_features=None)
+
+    def indices_in(self, other: "PartialMatrix") -> tuple[Tensor, Tensor]:
+        """The row and column index that each entry has in `other`, by label; -1 where `other` lacks the label."""
+        rows = torch.tensor(labels.positions(other.row_labels, self.row_labels))
+        cols = torch.tensor(labels.positions(other.col_labels, self.col_labels))
+        return rows[self.rows], cols[self.cols]
+
+    def to(self, device: torch.device | str) -> "PartialMatrix":
+        return replace(self, **{name: part.to(device) for name, part in vars(self).items() if hasattr(part, "to")})
+
+    def to_dense(self) -> np.ndarray:
+        """All m × n cells, with NaN for the missing ones."""
+        cells = np.full(self.shape, np.nan)
+        cells[self.rows.cpu().numpy(), self.cols.cpu().numpy()] = self.values.cpu().numpy()
+        return cells
+
+    def to_frame(self) -> pd.DataFrame:
+        """The entries as `row`, `col` and `value`, in labels."""
+        rows, cols, values = (part.cpu().numpy() for part in (self.rows, self.cols, self.values))
+        return pd.DataFrame({"row": self.row_labels[rows], "col": self.col_labels[cols], "value": values})
+
+    def state(self) -> dict[str, Any]:
+        """Everything, as tensors and primitives. `from_state` undoes it."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        for side in "row", "col":
+            state[f"{side}s"] = state[f"{side}s"].int()
+            state[f"{side}_labels"] = state[f"{side}_labels"].tolist()
+            state[f"{side}_graph"] = state[f"{side}_graph"] and tuple(state[f"{side}_graph"])
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "PartialMatrix":
+        state = dict(state)
+        for side in "row", "col":
+            state[f"{side}s"] = state[f"{side}s"].long()
+            state[f"{side}_labels"] = pd.Index(state[f"{side}_labels"])
+            state[f"{side}_graph"] = state[f"{side}_graph"] and Graph(*state[f"{side}_graph"])
+        matrix = cls(**state).to("cpu")
+        # Sparse kernels trust their indices, so a bad one must not get that far.
+        sides = (matrix.rows, matrix.row_graph), (matrix.cols, matrix.col_graph)
+        for (indices, graph), size in zip(sides, matrix.shape, strict=True):
+            inside = all(((part >= 0) & (part < size)).all() for part in [indices, *(graph or ())[:1]])
+            require(inside and indices.shape == matrix.values.shape, "the stored entries do not fit their labels")
+        require((matrix.rows.diff() >= 0).all(), "the stored entries are out of order")
+        return matrix
+
+    def checksum(self) -> str:
+        """A SHA-256 digest of the entries, the labels and the side information."""
+        digest = hashlib.sha256()
+        for part in self.state().values():
+            for item in part if isinstance(part, tuple) else [part]:
+                digest.update(item.cpu().contiguous().numpy().data if isinstance(item, Tensor) else repr(item).encode())
+        return digest.hexdigest()
+
+
+def _sort_and_merge(keys: np.ndarray, values: np.ndarray, rule: Duplicates, cell: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Sort the entries by cell and leave one value in each."""
+    if (keys[1:] > keys[:-1]).all():
+        return keys, values.copy()
+    ordered, order = stable_sort(keys)
+    values, repeat = values.take(order), ordered[1:] == ordered[:-1]
+    if not repeat.any():
+        return ordered, values
+    starts = np.flatnonzero(np.r_[True, ~repeat])
+    ends = np.r_[starts[1:], len(keys)]
+    if rule == "mean":
+        return ordered[starts], np.add.reduceat(values, starts) / (ends - starts)
+    conflicts = np.flatnonzero(repeat & (values[1:] != values[:-1]))
+    if rule == "error" and len(conflicts):
+        k = conflicts[order[conflicts + 1].argmin()]
+        message = f"{cell(order[k])} has two values, {values[k]:g} and {values[k + 1]:g}"
+        raise DuplicateError(f"{message}; set duplicates to 'last' or 'mean'", (int(order[k]), int(order[k + 1])))
+    return ordered[starts], values[ends - 1]

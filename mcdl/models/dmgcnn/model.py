@@ -1,0 +1,132 @@
+"""The denoising multi-graph network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mcdl.errors import require
+from mcdl.matrix import PartialMatrix
+from mcdl.models.base import Completer, Schedule
+from mcdl.models.dmgcnn.gru_ridge import GRURidge, Nodes
+from mcdl.models.dmgcnn.masked_entries import MaskedEntries
+from mcdl.nn.features import entries_per_node, node_features, with_spare
+from mcdl.nn.filters import FilterKind, make_filter
+from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
+
+# From this many entries per row or column: rank, state, width, rounds, hide, dropout, budget.
+SIZES = {
+    0: (4, 16, 4, 2, 0.2, 0.7, 100),
+    3: (12, 16, 8, 2, 0.2, 0.7, 120),
+    10: (12, 32, 32, 2, 0.25, 0.6, 120),
+    60: (24, 64, 32, 3, 0.25, 0.2, 150),
+}
+
+
+class DenoisingMGCNN(Completer):
+    """Denoising joined with multi-graph recurrence: it hides entries, and learns to predict them from the rest.
+
+    Every row and column has a GRU state (state,), started from its `NodeFeatures`. In each round the GRU reads the
+    node's factors (rank + 1,), their graph filter, its neighbours' mean factors and states, its degree and its misfit.
+    It emits a prior mean, a diagonal precision and a trust weight, and the new factors are the ridge solution on the
+    visible entries, with gradients through the solve. The loss is the squared error on the hidden entries.
+
+    Settings left at None follow the number of entries per row and column. Each rank hides its own entries.
+
+    Args:
+        rank: The number of factors.
+        state: The width of the GRU.
+        width: The number of singular vectors of the mask, of landmarks, and of eigenvectors of each graph.
+        rounds: Updates of each side.
+        hide: The share of the entries that a step hides.
+        dropout: On the features.
+        filter: The kind of graph filter.
+        order: The filter's order.
+    """
+
+    feed = "all"
+    search_space = {
+        "rank": (2, 32),
+        "state": [16, 32, 64],
+        "rounds": [2, 3, 4],
+        "hide": (0.1, 0.5),
+        "dropout": (0.0, 0.8),
+    }
+
+    def __init__(
+        self,
+        rank: int | None = None,
+        state: int | None = None,
+        width: int | None = None,
+        rounds: int | None = None,
+        hide: float | None = None,
+        dropout: float | None = None,
+        filter: FilterKind = "chebyshev",
+        order: int = 3,
+        budget: int | None = None,
+        schedule: Schedule = "cosine",
+        patience: int | None = 5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(budget=1 if budget is None else budget, schedule=schedule, patience=patience, **kwargs)
+        require(
+            all(n is None or n >= 1 for n in (rank, state, width, rounds)),
+            "rank, state, width and rounds must be at least 1",
+        )
+        require(hide is None or 0 < hide < 1, f"hide must lie between 0 and 1, got {hide}")
+        self.chosen, self.filter, self.order = (rank, state, width, rounds, hide, dropout, budget), filter, order
+
+    def build(self, matrix: PartialMatrix) -> None:
+        self.padded = with_spare(self.entries)
+        density = entries_per_node(self.entries) / (1 - self.held_out)
+        usual = SIZES[max(least for least in SIZES if least <= density)]
+        sizes: list[Any] = [default if own is None else own for own, default in zip(self.chosen, usual, strict=True)]
+        rank, state, width, self.rounds, self.hide, dropout, self.budget = sizes
+        features = node_features(self.padded.mask, matrix, width, landmarks=width)
+        self.sides: Any = nn.ModuleList(
+            GRURidge(side, graph, make_filter(self.filter, rank + 1, rank + 1, self.order), state, state // 4, dropout)
+            for side, graph in zip(features, (matrix.row_graph, matrix.col_graph), strict=True)
+        )
+
+    def run(self, mask: SparseMatrix) -> tuple[Nodes, list[Nodes]]:
+        """The rows after the last round, and the columns after each. `mask` is 1 at the entries that may be read."""
+        visible, history = MaskedEntries(self.padded.to(self.device), mask), []
+        rows, cols = (side.start(side.features.table) for side in self.sides)
+        for _ in range(self.rounds):
+            cols = self.sides[1](cols, rows, visible.T)
+            rows = self.sides[0](rows, cols, visible)
+            history.append(cols)
+        return rows, history
+
+    def joined(self, rows: Nodes, history: list[Nodes]) -> tuple[Tensor, Tensor]:
+        (u, b), (v, c) = self.sides[0].finish(rows), self.sides[1].finish(history[-1])
+        return torch.cat([u, b, torch.ones_like(b)], 1), torch.cat([v, torch.ones_like(c), c], 1)
+
+    def loss(self, batch: Entries) -> Tensor:
+        entries, hidden = self.padded.to(self.device), torch.rand_like(batch.values).lt_(self.hide)
+        factors = self.joined(*self.run(entries.with_values(1 - hidden)))
+        return entries.squared_error(*factors, hidden) / hidden.sum().clamp(min=1)
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+
+    def settled(self) -> tuple[Nodes, list[Nodes]]:
+        """`run` with every entry visible."""
+        return self.cached("settled", lambda: self.run(self.padded.to(self.device).mask))
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        u, v = self.joined(*self.settled())
+        return u[:-1], v[:-1]
+
+    def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
+        u, v = self.joined(*self.settled())
+        return pair_products(u, v, rows % len(u), cols % len(v))
+
+    def complete_rows(self, entries: SparseMatrix) -> Tensor:
+        """New rows go through the same rounds, against the columns as they were in each."""
+        entries, side, history = with_spare(entries), self.sides[0], self.settled()[1]
+        rows = side.start(side.features.new_rows(entries.mask))
+        for cols in history:
+            rows = side(rows, cols, MaskedEntries(entries, entries.mask), new=True)
+        u, v = self.joined(rows, history)
+        return u[:-1] @ v[:-1].T

@@ -1,0 +1,5 @@
+"""What the multi-graph CNNs share."""
+
+from mcdl.models.geometric.model import DiffusionNetwork, GraphSide
+
+__all__ = ["DiffusionNetwork", "GraphSide"]

@@ -1,0 +1,162 @@
+"""What the multi-graph networks share: their graphs, their starts, and the matrix after each diffusion step."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mcdl.errors import require, require_choice
+from mcdl.graphs import knn_graph, laplacian
+from mcdl.matrix import PartialMatrix, labels
+from mcdl.matrix.sides import Graph
+from mcdl.models.base import Completer
+from mcdl.models.geometric.initialization import cross_fitted
+from mcdl.nn.bases import Expansion
+from mcdl.nn.filters import make_basis
+from mcdl.nn.sparse import SparseMatrix
+
+Start = Literal["folds", "half"]
+
+
+class GraphSide(nn.Module):
+    """The graph of the rows or of the columns, and a filter basis on it.
+
+    A side without a graph gets the nearest neighbours of its features, or else no edges.
+    """
+
+    edge_index: Tensor
+    edge_weight: Tensor
+
+    def __init__(self, graph: Graph | None, features: Tensor | None, size: int, kind: str, order: int) -> None:
+        super().__init__()
+        if graph is None and features is not None and size > 1:
+            features = features.cpu()  # so that ties fall the same way wherever the model is built
+            graph = knn_graph((features - features.mean(0)) / features.std(0).clamp(min=1e-12))
+        graph = graph or Graph(torch.zeros(2, 0, dtype=torch.long), torch.zeros(0))
+        self.size, self.has_edges = size, bool(len(graph.edge_weight))
+        self.basis = make_basis(kind, order if self.has_edges else 1)
+        self.register_buffer("edge_index", graph.edge_index.clone(), persistent=False)
+        self.register_buffer("edge_weight", graph.edge_weight.clone(), persistent=False)
+
+    @cached_property
+    def laplacian(self) -> SparseMatrix:
+        return SparseMatrix.from_edges(*laplacian(Graph(self.edge_index, self.edge_weight), self.size), self.size)
+
+    def expansion(self) -> Expansion:
+        return self.basis.on(self.edge_index, self.edge_weight, self.size)
+
+    def energy(self, x: Tensor) -> Tensor:
+        """The Dirichlet energy tr(xᵀ L x)."""
+        return (x * (self.laplacian @ x)).sum()
+
+
+class DiffusionNetwork(Completer):
+    """The base of the networks that improve a first guess at the matrix in small, graph-filtered steps.
+
+    Args:
+        rank: The number of factors in the start.
+        steps: The number of diffusion steps. With 0, only the start and its scale remain.
+        order: The number of coefficients in each filter.
+        features: The width of the convolution and of the LSTM.
+        filter: "chebyshev", "cayley", "cayley-exact" or "cayley-jacobi".
+        start: "half" is the paper's: one start from a random half of the entries, and a loss on them all. "folds"
+            fits offsets and factors once without each fold. A training step takes one such start and its loss on that
+            fold, and predictions start from all entries.
+        folds: The number of folds.
+        smoothness: The weight of the Dirichlet energies in the loss.
+    """
+
+    feed = "all"
+    fold: Tensor
+    _loading = False
+
+    def __init__(
+        self,
+        rank: int,
+        steps: int,
+        order: int,
+        features: int,
+        filter: str,
+        start: Start = "folds",
+        folds: int = 10,
+        smoothness: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require(min(rank, order, features) >= 1, "rank, order and features must be at least 1")
+        require(min(steps, smoothness) >= 0, "steps and smoothness must not be negative")
+        require(2 <= folds <= 100, f"folds must be from 2 to 100, got {folds}")
+        require_choice("start", start, ("folds", "half"))
+        make_basis(filter, order)
+        self.rank, self.steps, self.order, self.features, self.filter = rank, steps, order, features, filter
+        self.as_published, self.folds, self.stride, self.smoothness = False, folds, 1 / max(1, steps), smoothness
+        if start == "half":
+            self.as_published, self.folds, self.stride, self.scaling = True, 2, 1.0, "uncentred"
+
+    def build(self, matrix: PartialMatrix) -> None:
+        kind, order = (self.filter, self.order) if self.steps else ("chebyshev", 1)
+        self.row_side = GraphSide(matrix.row_graph, matrix.row_features, matrix.shape[0], kind, order)
+        self.col_side = GraphSide(matrix.col_graph, matrix.col_features, matrix.shape[1], kind, order)
+        self.register_buffer("fold", (torch.randperm(len(matrix)) % self.folds).to(torch.uint8))
+
+    def cross_fitted_starts(self) -> tuple[Tensor, Tensor]:
+        """The starts of the rows and of the columns. They are not fitted when a checkpoint is about to fill them."""
+        if self._loading:
+            m, n = self.entries.shape
+            return torch.zeros(self.folds + 1, m, 1 + self.rank), torch.zeros(self.folds + 1, n, 1 + self.rank)
+        return cross_fitted(self.entries, self.rank, self.fold, self.folds)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._loading = True
+        try:
+            super().on_load_checkpoint(checkpoint)
+        finally:
+            self._loading = False
+
+    def matrices(self, rows: Tensor, cols: Tensor) -> Iterator[Tensor]:
+        """The standardised block of the given rows and columns, at the start and after each step."""
+        raise NotImplementedError
+
+    def diffusion(self, rows: Any = None, cols: Any = None) -> np.ndarray:
+        """(steps + 1, rows, cols) the matrix at the start and after each diffusion step, in the user's units.
+
+        `rows` and `cols` are the labels of a block; by default, all labels.
+        """
+        with self.predicting():
+            indices = []
+            for known, wanted in (self.matrix.row_labels, rows), (self.matrix.col_labels, cols):
+                found = np.arange(len(known)) if wanted is None else labels.locate(known, wanted)
+                require((found >= 0).all(), "the block names a label that the matrix lacks")
+                indices.append(torch.from_numpy(found).to(self.device))
+            cells = (self.steps + 1) * len(indices[0]) * len(indices[1])
+            require(cells <= 2**28, f"that would be {cells:,} numbers; name fewer rows or cols")
+            return torch.stack([self.restore(x, indices[1]).cpu() for x in self.matrices(*indices)]).numpy()
+
+    def draw_fold(self) -> int:
+        """The fold that this training step hides. It is drawn on the host, whatever the device."""
+        return -1 if self.as_published else int(torch.randint(min(self.folds, len(self.fold)), (), device="cpu"))
+
+    def error(self, predictions: Tensor, values: Tensor, fold: int) -> Tensor:
+        """The mean squared error on the entries of a fold, or on all entries as in the paper."""
+        if self.as_published:
+            scale, shift = self.stretch(predictions)
+            return (scale * predictions + shift - values).square().mean()
+        hidden = self.fold == fold
+        return ((predictions - values).square() * hidden).sum() / hidden.sum()
+
+    def stretch(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
+        """The scale and shift that give the training entries' predictions the range of their values.
+
+        The authors' code does this to its output, and trains through it.
+        """
+        low, high = self.entries.to(predictions.device).values.aminmax()
+        scale = (high - low) / (predictions.max() - predictions.min()).clamp(min=1e-6)
+        return scale, low - scale * predictions.min()
+
+    def first_half(self) -> SparseMatrix:
+        """The entries that the paper starts from, on its scale of up to five stars, with zeros for the others."""
+        values = self.entries.to(self.fold.device).values
+        return self.entries.with_values(values * (self.fold == 0) * 5 / values.abs().max().clamp(min=1e-6))

@@ -1,0 +1,5 @@
+"""PCA with a learned decoder."""
+
+from mcdl.models.pca_regression.model import PCARegression
+
+__all__ = ["PCARegression"]

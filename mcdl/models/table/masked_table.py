@@ -1,0 +1,70 @@
+"""A dense table with missing cells, indexed for the estimators that fill it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mcdl.nn.sparse import SparseMatrix
+
+BLOCK_SIZE = 2**17
+FARTHEST = 1e4  # standard deviations; a wilder cell in a new row would overflow float32 kernels
+
+
+class Block(NamedTuple):
+    """b rows that miss at most k cells each.
+
+    Attributes:
+        rows: (b,) their places in the table.
+        cells: (b, n) with 0 for a missing cell.
+        seen: (b, n) 1 for an observed cell, else 0.
+        gaps: (b, k) the missing columns, padded with observed ones.
+    """
+
+    rows: Tensor
+    cells: Tensor
+    seen: Tensor
+    gaps: Tensor
+
+
+class MaskedTable:
+    """Cells (m, n), of which those where the boolean `seen` is false are missing.
+
+    Making one reads sizes back from the device. Using one does not.
+
+    Attributes:
+        blocks: The rows, grouped by their number of gaps so that little is padding. They are in float64.
+        missing: For each column, the rows that lack it.
+    """
+
+    def __init__(self, cells: Tensor, seen: Tensor) -> None:
+        self.cells, self.seen, self.blocks = cells.clamp(-FARTHEST, FARTHEST) * seen, seen, []
+        self.missing = (~seen).T.nonzero()[:, 1].split((~seen).sum(0).tolist())
+        counts, order = (~seen).sum(1).sort(descending=True, stable=True)
+        start, widths = 0, counts.clamp(min=1).tolist()
+        while start < len(order):
+            rows = order[start : start + max(1, BLOCK_SIZE // (widths[start] ** 2 + 2 * seen.shape[1]))]
+            gaps = seen[rows].byte().argsort(dim=1, stable=True)[:, : widths[start]].clone()
+            self.blocks.append(Block(rows, self.cells[rows].double(), seen[rows].double(), gaps))
+            start += len(rows)
+
+
+def dense_rows(entries: SparseMatrix, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Some distinct rows' cells (with 0 for a missing one), and which of them are observed."""
+    places = rows.new_full(entries.shape[:1], len(rows)).index_put_(
+        (rows,), torch.arange(len(rows), device=rows.device)
+    )
+    cells = entries.values.new_full((len(rows) + 1, entries.shape[1]), torch.nan)
+    cells = cells.index_put_((places[entries.rows], entries.cols), entries.values)[:-1]
+    return cells.nan_to_num(), ~cells.isnan()
+
+
+def availability(seen: Tensor) -> Tensor:
+    """(n, n) how often column a is there when column j is missing, relative to when j is there, at [j, a].
+
+    It is near 1 when cells go missing independently, and near 0 within a group of columns that go missing together.
+    """
+    there = seen.float()
+    with_it = (there.T @ there + 1) / (there.sum(0)[:, None] + 1)
+    without_it = ((1 - there).T @ there + 5 * with_it) / ((1 - there).sum(0)[:, None] + 5)
+    return (without_it / with_it).fill_diagonal_(0)
