@@ -9,7 +9,7 @@ from rich.text import Text
 from mcdl.errors import for_terminal
 
 
-class Listener:
+class RunObserver:
     """Called on rank 0 only."""
 
     def start(self, total: int) -> None:
@@ -25,7 +25,7 @@ class Listener:
         """No more runs will come."""
 
 
-class ProgressBar(Listener):
+class ProgressBar(RunObserver):
     """A bar on a terminal, and a line per run, on standard error."""
 
     def start(self, total: int) -> None:

@@ -13,8 +13,14 @@ KINDS = {
 
 
 def published(dataset: str) -> pd.DataFrame:
-    """The quoted test RMSEs on a dataset, best first. `kind` says how each was sourced."""
-    table = pd.read_csv(Path(__file__).with_name("published.csv"), dtype={"rmse": "str"}, keep_default_na=False)
+    """The quoted test figures on a dataset, one per line, by `metric` and ascending `value`.
+
+    `kind` says how each was sourced, and `rmse` repeats the values that are RMSEs.
+    """
+    table = pd.read_csv(Path(__file__).with_name("published.csv"), dtype="str", keep_default_na=False)
     table = table[table["dataset"] == {"ml-100k-monti": "ml-100k"}.get(dataset, dataset)]
-    table = table.assign(dataset=dataset, rmse=table["rmse"].astype(float), as_quoted=table["rmse"])
-    return table.sort_values("rmse", kind="stable", ignore_index=True)
+    table = table.assign(dataset=dataset, as_quoted=table["value"], value=table["value"].astype(float))
+    table = table.assign(
+        rmse=table["value"].where(table["metric"] == "rmse"), year=pd.to_numeric(table["year"]).astype("Int64")
+    )
+    return table.sort_values(["metric", "value"], kind="stable", ignore_index=True)

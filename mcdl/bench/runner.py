@@ -11,9 +11,9 @@ import pandas as pd
 
 from mcdl import recipes
 from mcdl.bench import store
-from mcdl.bench.job import Job, Protocol, origin, prepared
-from mcdl.bench.progress import Listener
-from mcdl.bench.sources import Dataset, Source, model_label, seed_list
+from mcdl.bench.execution import Protocol, RunSpec, origin, prepared
+from mcdl.bench.progress import RunObserver
+from mcdl.bench.sources import Dataset, DatasetSpec, model_label, seed_list
 from mcdl.bench.workers import Workers
 from mcdl.errors import McdlError, require
 from mcdl.io.files import check_paths
@@ -48,7 +48,7 @@ def run(
     outside: Mapping[str, str] | None = None,
     checkpoints: bool = False,
     jobs: int = 1,
-    watchers: Iterable[Listener] = (),
+    watchers: Iterable[RunObserver] = (),
     **trainer: Any,
 ) -> pd.DataFrame:
     """Run a benchmark, and return one line per run: `dataset`, `model`, `seed`, `rmse`, `mae`, `seconds` and more.
@@ -78,7 +78,7 @@ def run(
     seeds = seed_list(seeds, folds)
     require(ranking is None or ranking >= 1, f"a ranking needs at least one column, got {ranking}")
     splits = [{"folds": folds, "by_time": by_time, "fraction": fraction} for fraction in dict.fromkeys(fractions)]
-    sources = [Source.named(name, **split) for name in _listed(datasets) for split in splits]
+    sources = [DatasetSpec.named(name, **split) for name in _listed(datasets) for split in splits]
     _require_distinct("datasets", [source.label for source in sources])
     named = list(models.items()) if isinstance(models, Mapping) else [(model_label(m), m) for m in _listed(models)]
     named = [(name, name) for name in BASELINES if baselines and name not in dict(named)] + named
@@ -96,8 +96,8 @@ def run(
 
 
 def _jobs(
-    source: Source, models: list[tuple[str, Any]], outside: Mapping[str, str], seeds: list[int], protocol: Protocol
-) -> list[Job]:
+    source: DatasetSpec, models: list[tuple[str, Any]], outside: Mapping[str, str], seeds: list[int], protocol: Protocol
+) -> list[RunSpec]:
     """Seed by seed, so that each split is read once. A wrong name, setting or path is refused before any training."""
     methods = {}
     for label, model in models:
@@ -106,7 +106,7 @@ def _jobs(
     methods |= {label: {"file": str(file)} for label, file in outside.items()}
     digest = origin(source)
     jobs = [
-        Job(source, digest, label, recipe, seed, protocol)
+        RunSpec(source, digest, label, recipe, seed, protocol)
         for seed in seeds
         for label, recipe in methods.items()
         if seed == seeds[0] or "{seed}" in recipe.get("file", "{seed}")  # one file is one run
@@ -119,7 +119,7 @@ def _jobs(
 
 def _listed(given: Any) -> list[Any]:
     """One thing or several, each once."""
-    items = [given] if isinstance(given, str | os.PathLike | Source) else given
+    items = [given] if isinstance(given, str | os.PathLike | DatasetSpec) else given
     return list({str(item): str(item) if isinstance(item, os.PathLike) else item for item in items}.values())
 
 

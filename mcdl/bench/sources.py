@@ -27,7 +27,7 @@ CLASS_PATH = r"(\w+\.)+[A-Z_]\w*"
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetSpec:
     """A dataset and the way that it is split.
 
     Attributes:
@@ -50,9 +50,9 @@ class Source:
         require(0 < self.fraction <= 1, f"a fraction must be above 0 and at most 1, got {self.fraction}")
 
     @classmethod
-    def named(cls, given: "Dataset", **split: Any) -> "Source":
+    def named(cls, given: "Dataset", **split: Any) -> "DatasetSpec":
         """From a benchmark's name, a file of entries, a YAML file with a `data` section, or a class path."""
-        if isinstance(given, Source):
+        if isinstance(given, DatasetSpec):
             return replace(given, **split)
         text, path = str(given), Path(given)
         if text in DATASETS:
@@ -117,12 +117,12 @@ class Source:
         return data if self.label == self.name else Resplit(data, seed, self.folds, self.by_time, self.fraction)
 
 
-Dataset = str | os.PathLike[str] | Source
+Dataset = str | os.PathLike[str] | DatasetSpec
 
 
 def dataset(name: Dataset, seed: int = 0, graphs: bool = True, **split: Any) -> "DataModule":
     """The DataModule that `run` uses for a dataset and seed. `split` is `folds`, `by_time` or `fraction`."""
-    return Source.named(name, **split).open(seed, graphs)
+    return DatasetSpec.named(name, **split).open(seed, graphs)
 
 
 def model_label(given: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mcdl.bench.sources import Dataset, Source, seed_list
+from mcdl.bench.sources import Dataset, DatasetSpec, seed_list
 from mcdl.bench.store import file_name
 from mcdl.data.base import DataModule
 from mcdl.errors import require
@@ -19,7 +19,7 @@ from mcdl.matrix import PartialMatrix, labels
 
 
 class Resplit(DataModule):
-    """The entries of another DataModule, split anew. See `Source` for the arguments."""
+    """The entries of another DataModule, split anew. See `DatasetSpec` for the arguments."""
 
     def __init__(self, source: DataModule, seed: int, folds: int | None, by_time: bool, fraction: float) -> None:
         super().__init__(source.validation, seed, source.graphs)
@@ -69,7 +69,7 @@ def export_splits(
     With `validation` the test part is left out. `split` is `folds`, `by_time` or `fraction`.
     """
     seeds = seed_list(seeds, split.get("folds"))
-    for source in [Source.named(name, **split) for name in datasets]:
+    for source in [DatasetSpec.named(name, **split) for name in datasets]:
         for seed in seeds:
             data = source.open(seed)
             parts = {"train": data.train, "validation": data.val} | ({} if validation else {"test": data.test})

@@ -12,7 +12,7 @@ import pandas as pd
 import wandb
 
 from mcdl.bench import store
-from mcdl.bench.progress import Listener
+from mcdl.bench.progress import RunObserver
 
 STEP = "trainer/global_step"  # Lightning's name for it
 UPLOAD_SECONDS = 600  # by default wandb waits for ever when the network has gone
@@ -71,7 +71,7 @@ def upload_checkpoint(run: wandb.Run, path: str | Path) -> None:
     run.log_artifact(path, name=f"model-{run.id}", type="model")
 
 
-class Tracker(Listener):
+class Tracker(RunObserver):
     """Logs each run of a benchmark once its files are saved, so that no trouble with wandb can lose a result."""
 
     def __init__(self, folder: Path, checkpoints: bool = False) -> None:

@@ -16,8 +16,8 @@ from pytorch_lightning import Callback, Trainer
 
 from mcdl import recipes, training
 from mcdl.bench.digests import digest
-from mcdl.bench.job import PLACEMENT, checksum, prepared
-from mcdl.bench.sources import Dataset, Source
+from mcdl.bench.execution import PLACEMENT, checksum, prepared
+from mcdl.bench.sources import Dataset, DatasetSpec
 from mcdl.errors import McdlError, require
 from mcdl.io.files import check_paths, replacing
 from mcdl.models.base.settings import instantiate
@@ -56,7 +56,7 @@ def tune(
     require(Path(out).suffix.lower() in (".yaml", ".yml"), f"a recipe's name must end in .yaml, got {out}")
     journal = Path(out).with_suffix(".trials.jsonl")
     deadline = time.monotonic() + (seconds or math.inf)
-    source = Source.named(dataset)
+    source = DatasetSpec.named(dataset)
     inputs = [str(name) for name in (dataset, model) if isinstance(name, str) and Path(name).is_file()]
     check_paths([*inputs, *source.files.values()], [out, journal])
     recipe = prepared(recipes.read(model, source.name))

@@ -17,8 +17,8 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import store
-from mcdl.bench.job import PLACEMENT, Job, Progress, checksum, is_rank_zero
-from mcdl.bench.progress import Listener
+from mcdl.bench.execution import PLACEMENT, Progress, RunSpec, checksum, is_rank_zero
+from mcdl.bench.progress import RunObserver
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, McdlError, require
 from mcdl.training import quietly
@@ -27,7 +27,7 @@ Outcome = store.Record | str  # a result, or why there is none
 
 
 class Workers:
-    """Does jobs. `trainer` is the Trainer's options, with those that torchrun implies."""
+    """Does runs. `trainer` is the Trainer's options, with those that torchrun implies."""
 
     def __init__(self, processes: int, trainer: dict[str, Any]) -> None:
         if "TORCHELASTIC_RUN_ID" in os.environ:
@@ -46,51 +46,53 @@ class Workers:
         require(processes >= 1, f"jobs must be at least 1, got {processes}")
         require(processes == 1 or not self.distributed, "give each run several devices, or do several jobs, not both")
 
-    def do(self, jobs: list[Job], folder: Path, watchers: list[Listener]) -> tuple[list[store.Record], dict[str, str]]:
-        """The records of the runs that ended well, in the order of `jobs`, and the reasons why the others failed."""
+    def do(
+        self, runs: list[RunSpec], folder: Path, observers: list[RunObserver]
+    ) -> tuple[list[store.Record], dict[str, str]]:
+        """The records of the runs that ended well, in the order of `runs`, and the reasons why the others failed."""
         options: dict[str, Any] = self.placement | {"strategy": "ddp"}
         fabric = Fabric(**options) if self.distributed else None
         if fabric:
             with quietly():
                 fabric.launch()  # before any run, so that all ranks agree on which to skip
         leads = fabric is None or fabric.is_global_zero
-        watchers = watchers if leads else []
+        observers = observers if leads else []
 
         def show(text: str) -> None:
-            for watcher in watchers:
-                watcher.progress(text)
+            for observer in observers:
+                observer.progress(text)
 
         outcomes: dict[str, Outcome] = {}
         held = store.held(folder)
         try:
-            for watcher in watchers:
-                watcher.start(len(jobs))
-            for job, outcome in self._pooled(jobs) if self.processes > 1 else _in_turn(jobs, fabric, show):
-                outcomes[str(job)] = outcome
+            for observer in observers:
+                observer.start(len(runs))
+            for run, outcome in self._pooled(runs) if self.processes > 1 else _in_turn(runs, fabric, show):
+                outcomes[str(run)] = outcome
                 if leads and not isinstance(outcome, str) and not outcome.get("reused"):
                     held[store.paths(folder, outcome)[0]] = outcome
                     store.write_table(store.frame(list(held.values())), folder)
-                for watcher in watchers:
-                    watcher.finished(str(job), outcome)
+                for observer in observers:
+                    observer.finished(str(run), outcome)
         finally:
-            for watcher in watchers:
-                watcher.stop()
+            for observer in observers:
+                observer.stop()
             if leads:  # read again, since another benchmark may share the folder
                 store.write_table(store.frame(list(store.held(folder).values())), folder)
-        ordered = {str(job): outcomes[str(job)] for job in jobs}
+        ordered = {str(run): outcomes[str(run)] for run in runs}
         failures = {name: outcome for name, outcome in ordered.items() if isinstance(outcome, str)}
         return [outcome for outcome in ordered.values() if not isinstance(outcome, str)], failures
 
-    def _pooled(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome]]:
+    def _pooled(self, runs: list[RunSpec]) -> Iterator[tuple[RunSpec, Outcome]]:
         """A process that dies breaks its pool. The runs that may have killed it are then tried alone."""
-        while jobs:
-            lost = yield from self._one_pool(jobs, self.processes)
-            suspects, jobs = lost[: self.processes], lost[self.processes :]
-            for job in suspects:
-                if (yield from self._one_pool([job], 1)):
-                    yield job, "its process died, perhaps out of memory"
+        while runs:
+            lost = yield from self._one_pool(runs, self.processes)
+            suspects, runs = lost[: self.processes], lost[self.processes :]
+            for run in suspects:
+                if (yield from self._one_pool([run], 1)):
+                    yield run, "its process died, perhaps out of memory"
 
-    def _one_pool(self, jobs: list[Job], processes: int) -> Generator[tuple[Job, Outcome], None, list[Job]]:
+    def _one_pool(self, runs: list[RunSpec], processes: int) -> Generator[tuple[RunSpec, Outcome], None, list[RunSpec]]:
         context = multiprocessing.get_context("spawn")
         on_gpus = self.placement["accelerator"] in ("cuda", "gpu", "auto") and "devices" not in self.trainer
         gpus, places = torch.cuda.device_count() * on_gpus, context.SimpleQueue()
@@ -99,7 +101,7 @@ class Workers:
         threads = max(1, torch.get_num_threads() // self.processes)
         pool = ProcessPoolExecutor(processes, context, _start_worker, (places, threads))
         try:
-            waiting = {pool.submit(_work, job): job for job in jobs}
+            waiting = {pool.submit(_work, run): run for run in runs}
             for future in as_completed(list(waiting)):
                 if not isinstance(future.exception(), BrokenProcessPool):
                     yield waiting.pop(future), future.result()
@@ -108,23 +110,23 @@ class Workers:
         return list(waiting.values())
 
 
-class _Bench:
-    """Does one job after another, and keeps the last split open."""
+class _Worker:
+    """Does one run after another, and keeps the last split open."""
 
     def __init__(self, fabric: Fabric | None = None) -> None:
         self.fabric = fabric
         self.placement: dict[str, Any] = {}
         self.opened: dict[tuple[str, int], tuple[DataModule, str]] = {}
 
-    def attempt(self, job: Job, progress: Progress | None = None) -> Outcome:
+    def attempt(self, run: RunSpec, progress: Progress | None = None) -> Outcome:
         identity = None
         try:
-            data, contents = self.open(job)
-            identity = job.identity(contents)
-            return self.reusable(job, identity) or job.execute(data, identity, progress, **self.placement)
+            data, contents = self.open(run)
+            identity = run.identity(contents)
+            return self.reusable(run, identity) or run.execute(data, identity, progress, **self.placement)
         except Exception as error:
             if identity and is_rank_zero():
-                store.retire(job.protocol.folder, identity)
+                store.retire(run.protocol.folder, identity)
             if self.fabric and not isinstance(error, McdlError):
                 raise  # the other ranks may not have met it, and would wait for this one
             if isinstance(error, McdlError | OSError):
@@ -133,36 +135,38 @@ class _Bench:
             own = [frame for frame in place if "-packages" not in frame.filename] or place
             return f"{type(error).__name__}: {error} ({own[-1].filename}, line {own[-1].lineno})"
 
-    def open(self, job: Job) -> tuple[DataModule, str]:
-        key = job.source.label, job.seed
+    def open(self, run: RunSpec) -> tuple[DataModule, str]:
+        key = run.source.label, run.seed
         if key not in self.opened:
             self.opened.clear()
-            data = job.source.open(job.seed, job.protocol.graphs)
+            data = run.source.open(run.seed, run.protocol.graphs)
             if self.fabric:
                 if self.fabric.local_rank == 0:  # one rank per node downloads; all meet its error below
                     with suppress(McdlError):
                         data.prepare_data()
                 self.fabric.barrier()
-            self.opened[key] = data, checksum(*job.protocol.parts(data))
+            self.opened[key] = data, checksum(*run.protocol.parts(data))
         return self.opened[key]
 
-    def reusable(self, job: Job, identity: store.Record) -> store.Record | None:
-        folder = job.protocol.folder
+    def reusable(self, run: RunSpec, identity: store.Record) -> store.Record | None:
+        folder = run.protocol.folder
         record = store.finished(folder, identity)
-        if job.protocol.checkpoints and "model" in job.recipe and not store.checkpoint_path(folder, identity).exists():
+        if run.protocol.checkpoints and "model" in run.recipe and not store.checkpoint_path(folder, identity).exists():
             record = None
         record = record and record | {"reused": True}
         return self.fabric.broadcast(record) if self.fabric else record
 
 
-def _in_turn(jobs: list[Job], fabric: Fabric | None, show: Callable[[str], None]) -> Iterator[tuple[Job, Outcome]]:
-    bench = _Bench(fabric)
-    for job in jobs:
-        show(str(job))
-        yield job, bench.attempt(job, lambda text: show(f"{job}: {text}"))  # noqa: B023
+def _in_turn(
+    runs: list[RunSpec], fabric: Fabric | None, show: Callable[[str], None]
+) -> Iterator[tuple[RunSpec, Outcome]]:
+    worker = _Worker(fabric)
+    for run in runs:
+        show(str(run))
+        yield run, worker.attempt(run, lambda text: show(f"{run}: {text}"))  # noqa: B023
 
 
-_worker = _Bench()
+_worker = _Worker()
 
 
 def _start_worker(places: Any, threads: int) -> None:
@@ -170,5 +174,5 @@ def _start_worker(places: Any, threads: int) -> None:
     _worker.placement = places.get()
 
 
-def _work(job: Job) -> Outcome:
-    return _worker.attempt(job)
+def _work(run: RunSpec) -> Outcome:
+    return _worker.attempt(run)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mcdl import recipes
-from mcdl.bench.sources import DATASETS, Source, model_label, seed_list
+from mcdl.bench.sources import DATASETS, DatasetSpec, model_label, seed_list
 from mcdl.cli.own_data import SIDE_FILES
 from mcdl.errors import require
 from mcdl.io.files import check_paths
@@ -62,9 +62,9 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
         add(f"--{name.replace('_', '-')}", metavar="FILE" if name in SIDE_FILES else "TEXT")
 
 
-def source(name: str, args: argparse.Namespace) -> Source:
+def source(name: str, args: argparse.Namespace) -> DatasetSpec:
     """A dataset, with the options that say how to read it if it is a file of entries."""
-    found = Source.named(name)
+    found = DatasetSpec.named(name)
     options = {key: value for key in FILE_OPTIONS if (value := getattr(args, key))}
     for key in options:
         is_file = found.config["class_path"].endswith(".EntriesFile")
@@ -95,7 +95,7 @@ def main(argv: list[str]) -> int:
         model_label(name)
     datasets = [source(name, args) for name in args.datasets]
     for fraction in args.fractions:
-        Source.named(datasets[0], fraction=fraction, **split)
+        DatasetSpec.named(datasets[0], fraction=fraction, **split)
     seed_list(args.seeds, args.folds)
     trainer = trainer_options(args)
 
@@ -111,21 +111,21 @@ def main(argv: list[str]) -> int:
         return 0
 
     from mcdl.bench import formats, tables
-    from mcdl.bench.job import is_rank_zero
-    from mcdl.bench.progress import Listener, ProgressBar
+    from mcdl.bench.execution import is_rank_zero
+    from mcdl.bench.progress import ProgressBar, RunObserver
     from mcdl.bench.runner import FailedRuns
 
-    watchers: list[Listener] = [ProgressBar()]
+    observers: list[RunObserver] = [ProgressBar()]
     if args.wandb:
         from mcdl.bench.tracking import Tracker
 
-        watchers.insert(0, tracker := Tracker(out, args.checkpoints))
+        observers.insert(0, tracker := Tracker(out, args.checkpoints))
     failure = None
     try:
         results = bench.run(
             datasets, models, args.seeds, out, args.validation, not args.no_graphs,
             baselines=not args.no_baselines, fractions=args.fractions, ranking=args.ranking, relevant=args.relevant,
-            outside=outside, checkpoints=args.checkpoints, jobs=args.jobs, watchers=watchers, **split, **trainer,
+            outside=outside, checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, **split, **trainer,
         )  # fmt: skip
     except FailedRuns as error:
         results, failure = error.results, error

@@ -8,7 +8,7 @@ from typing import Any
 
 import mcdl
 from mcdl import recipes
-from mcdl.bench.sources import Source
+from mcdl.bench.sources import DatasetSpec
 from mcdl.cli.bench import DATASET_HELP
 
 
@@ -61,7 +61,7 @@ def expand(args: list[str], names: dict[str, str], dataset: str | None = None) -
         if value in package.__all__ and option in ("--data", "--model"):
             expanded[k + 1] = f"{package.__name__}.{value}"
         elif option == "--data":
-            source = Source.named(value)
+            source = DatasetSpec.named(value)
             names["dataset"], expanded[k + 1] = source.name, json.dumps(source.config)
         elif (
             option != "--model"

@@ -16,7 +16,7 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import CSVLogger, WandbLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from mcdl.bench import job
+from mcdl.bench import execution
 from mcdl.bench.sources import DATASETS, see_own_files
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, require
@@ -149,7 +149,7 @@ class CLI(LightningCLI):
 
     def _track(self, model: Completer, data: DataModule) -> Any:
         """With --wandb, on rank 0, start a run and log to it as well."""
-        if not self.options.wandb or not job.is_rank_zero():
+        if not self.options.wandb or not execution.is_rank_zero():
             return None
         from mcdl.bench import tracking
 
@@ -159,12 +159,12 @@ class CLI(LightningCLI):
             "seed": self.given.seed_everything,
             "graphs": data.graphs,
             "data": self.given.data.as_dict(),
-            "settings": job.all_settings(model),
+            "settings": execution.all_settings(model),
             "trainer": {
                 key: value for key, value in self.given.trainer.items() if isinstance(value, int | float | str)
             },
-            "checksum": job.checksum(data.train, data.val),
-            "versions": job.versions(),
+            "checksum": execution.checksum(data.train, data.val),
+            "versions": execution.versions(),
         }
         folder = Path(self.trainer.default_root_dir)
         tracked = tracking.start_model(folder, tracking.connect(folder), self.command, facts)

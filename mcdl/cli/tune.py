@@ -49,10 +49,10 @@ def main(argv: list[str]) -> int:
     with ExitStack() as stack:
         run = None
         if args.wandb:
-            from mcdl.bench import job, tracking
+            from mcdl.bench import execution, tracking
 
             facts = {"dataset": dataset.name, "model": model, "seed": args.seed, "graphs": not args.no_graphs}
-            facts |= {"trainer": trainer, "versions": job.versions()}
+            facts |= {"trainer": trainer, "versions": execution.versions()}
             run = stack.enter_context(tracking.start_model(out.parent, tracking.connect(out.parent), "tune", facts))
             run.define_metric("*", step_metric="trial")
         budget = args.trials, args.seconds
@@ -61,7 +61,7 @@ def main(argv: list[str]) -> int:
             from mcdl import recipes
             from mcdl.models.base.settings import instantiate
 
-            best = job.all_settings(instantiate(recipes.read(str(out))["model"]))
+            best = execution.all_settings(instantiate(recipes.read(str(out))["model"]))
             run.config.update({"settings": best, "checksum": study.user_attrs["checksum"]})
             run.summary.update({"val/rmse": study.best_value, "best/rmse": study.best_value})
     if len(study.trials) == 1 < args.trials and not args.seconds:

@@ -18,7 +18,7 @@ from mcdl import __version__, training
 from mcdl.bench import metrics, store
 from mcdl.bench.digests import code_digest, digest, file_digest
 from mcdl.bench.external import read_predictions
-from mcdl.bench.sources import Source
+from mcdl.bench.sources import DatasetSpec
 from mcdl.data.base import DataModule
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
@@ -70,7 +70,7 @@ class Protocol:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunSpec:
     """A run to do.
 
     Attributes:
@@ -79,7 +79,7 @@ class Job:
         origin: A digest of the dataset that is the same for all seeds.
     """
 
-    source: Source
+    source: DatasetSpec
     origin: str
     model: str
     recipe: dict[str, Any]
@@ -207,7 +207,7 @@ def prepared(recipe: dict[str, Any]) -> dict[str, Any]:
     return recipe | {"trainer": trainer, "code": digest(config, code_digest([*classes(config), training.Selection]))}
 
 
-def origin(source: Source) -> str:
+def origin(source: DatasetSpec) -> str:
     """A digest of a dataset's settings, of the files that they name, and of a user's code."""
     cls, settings = source.data_class(), source.config["init_args"]
     files = {key: file_digest(path) for key, path in source.files.items()}
