@@ -3,8 +3,10 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from mcdl import bench
 from mcdl.cli import main
 
 OWN_FILE = """
@@ -90,6 +92,13 @@ def builds():
     count = len(log.read_text().splitlines()) if log.exists() else 0
     log.unlink(missing_ok=True)
     return count
+
+
+def write_ratings(path="ratings.csv", shift=0.0):
+    frame = bench.dataset("own.Small").given.to_frame()
+    frame = frame.assign(value=frame["value"] + shift, time=np.random.default_rng(0).integers(50, size=len(frame)))
+    frame.set_axis(["user", "item", "rating", "timestamp"], axis=1).to_csv(path, index=False)
+    return frame
 
 
 def mcdl(command):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from bench_helpers import builds, forget_own_files, mcdl, project  # noqa: F401
+from bench_helpers import builds, forget_own_files, mcdl, project, write_ratings  # noqa: F401
 
 from mcdl import InputError, bench, fit, recipes
 from mcdl.bench.runner import FailedRuns
@@ -20,13 +20,6 @@ pytestmark = pytest.mark.usefixtures("project")
 def no_figures(monkeypatch):
     """They are slow to draw, and test_report.py covers them."""
     monkeypatch.setattr("mcdl.bench.report.figures", lambda runs: {})
-
-
-def write_ratings(path="ratings.csv", shift=0.0):
-    frame = bench.dataset("own.Small").given.to_frame()
-    frame = frame.assign(value=frame["value"] + shift, time=np.random.default_rng(0).integers(50, size=len(frame)))
-    frame.set_axis(["user", "item", "rating", "timestamp"], axis=1).to_csv(path, index=False)
-    return frame
 
 
 def cells(frame):
@@ -93,13 +86,13 @@ def test_finished_runs_are_not_done_again():
     assert len(pd.read_csv("out/results.csv")) == 2
 
 
-@pytest.mark.parametrize("change", ["setting", "code", "imported code", "data", "trainer", "part", "record", "file"])
+@pytest.mark.parametrize("change", ["setting", "code", "imported code", "data", "trainer", "record", "file"])
 def test_a_stale_or_damaged_result_is_never_reused(change):
     write_ratings()
     Path("r.yaml").write_text("model: {class_path: own.Factors, init_args: {budget: 2}}")
     bench.run("ratings.csv", "r.yaml", out="out")
     builds()
-    options = {"trainer": {"max_steps": 1}, "part": {"validation": True}}.get(change, {})
+    options = {"trainer": {"max_steps": 1}}.get(change, {})
     match change:
         case "setting":
             Path("r.yaml").write_text("model: {class_path: own.Factors, init_args: {budget: 3}}")
@@ -187,11 +180,25 @@ def test_bad_input_gets_a_message(arguments, message, capsys):
     assert not Path("results/results.csv").exists()
 
 
-def test_someone_else_s_results_file_is_not_overwritten(capsys):
-    Path("results").mkdir()
-    Path("results/results.csv").write_text("mine")
-    assert mcdl("bench synthetic --models mean") == 1
-    assert Path("results/results.csv").read_text() == "mine"
+def test_test_entries_that_are_trained_on_are_refused_unless_declared(capsys, monkeypatch):
+    frame = write_ratings()[["row", "col", "value"]]
+    frame[:400].to_csv("train.csv", index=False)
+    pd.concat([frame[397:], pd.DataFrame({"row": [0, 99], "col": [99, 0], "value": 1})]).to_csv("test.csv", index=False)
+    Path("d.yaml").write_text("class_path: mcdl.data.EntriesFile\ninit_args: {path: train.csv, test_path: test.csv}")
+    for option in "--models own.Factors", "--export-splits":
+        assert mcdl(f"bench d.yaml {option}") == 1 and not builds()
+        assert "3 of the 85 entries to score are also training entries" in capsys.readouterr().err
+    monkeypatch.setattr("mcdl.data.EntriesFile.overlapping_splits", True, raising=False)
+    assert mcdl("bench d.yaml --models mean --fractions 0.9 1") == 0
+    unseen = 2 + (~frame[397:].row.isin(frame[:400].row)).sum()
+    assert f"d: {unseen} of 85 test entries have a row or column label unseen" in capsys.readouterr().err
+
+
+def test_a_split_by_tied_times_says_what_it_tests_on(capsys):
+    frame = write_ratings()
+    frame.assign(time=frame.index % 2).to_csv("tied.csv", index=False)
+    assert mcdl("bench tied.csv --models mean --by-time") == 0
+    assert "240 of 480 entries (50.0%), not a tenth, since the 240 entries tied" in capsys.readouterr().err
 
 
 def test_help_and_unknown_names_need_no_torch():
@@ -244,7 +251,7 @@ def test_a_split_by_time_tests_on_the_future(capsys):
     assert len(past) + len(future) == len(frame) and 0.05 < len(future) / len(frame) <= 0.1
     assert mcdl("bench ratings.csv --models mean --by-time") == 0
     out, err = capsys.readouterr()
-    assert "ratings@time" in out and err.count("480 entries") == 1
+    assert "ratings@time" in out and err.count("ratings.csv") == 1
 
 
 def test_a_file_takes_the_reading_options():

@@ -132,3 +132,45 @@ def test_bad_input_gets_a_short_message(command, message, capsys):
     assert mcdl(f"{command} {QUIET}") == 1
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1
+
+
+def test_a_chosen_optimiser_takes_the_steps_of_plain_pytorch():
+    options = "--optimizer SGD --optimizer.lr 0.5 --lr_scheduler StepLR --lr_scheduler.step_size 1"
+    assert (
+        mcdl(f"fit --model own.Factors --model.validate_every 2 --model.budget 5 --data own.Small {options} {QUIET}")
+        == 0
+    )
+    fitted, train = load(last()), bench.dataset("own.Small").train
+    start = fitted.clone()
+    start.attach(train, fitted.seed, "cpu")
+    targets = ((train.values - train.values.mean()) / train.values.std()).float()
+    for rate in 0.5, 0.5, 0.05, 0.05, 0.005:
+        optimizer = torch.optim.SGD(start.parameters(), rate)
+        optimizer.zero_grad()
+        ((start.u[train.rows] * start.v[train.cols]).sum(1) - targets).square().mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(fitted.u, start.u, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "scheduler", ["ExponentialLR --lr_scheduler.gamma 0.5", "ReduceLROnPlateau --lr_scheduler.monitor val/mae"]
+)
+def test_a_scheduler_alone_drives_the_model_s_own_optimiser(scheduler):
+    assert (
+        mcdl(f"fit --model own.Factors --model.schedule cosine --data own.Small --lr_scheduler {scheduler} {QUIET}")
+        == 0
+    )
+    [group] = torch.load(last())["optimizer_states"][0]["param_groups"]
+    assert group["lr"] == pytest.approx(0.05 * (0.5**3 if "gamma" in scheduler else 1)) and "betas" in group
+
+
+def test_a_chosen_optimiser_is_never_dropped(capsys):
+    assert mcdl(f"fit --model own.Factors --data own.Small --optimizer RMSprop --trainer.max_steps 10 {QUIET}") == 0
+    config = "lightning_logs/version_0/config.yaml"
+    assert mcdl(f"fit --data own.Small --ckpt_path {last()}") == mcdl(f"bench own.Small --models {config}") == 1
+    assert mcdl("fit --config bayes --data own.Small --optimizer SGD") == 1
+    error = capsys.readouterr().err
+    assert "RMSprop; give its config" in error and "only mcdl fit" in error and "takes no --optimizer" in error
+    with pytest.warns(UserWarning, match="dirpath has changed"):
+        assert mcdl(f"fit --config {config} --ckpt_path {last()} --trainer.max_steps 20") == 0
+    assert mcdl(f"test --config {config} --ckpt_path {last()}") == 0

@@ -58,3 +58,18 @@ def test_every_recipe_accepts_what_its_search_space_offers(name):
     for trial in (study.ask() for _ in range(5)):
         settings = {key: _suggest(trial, key, choices) for key, choices in model.search_space.items()}
         assert model.clone(**settings).settings.items() >= settings.items()
+
+
+def test_pruning_waits_for_a_quarter_of_a_budget_that_is_resolved_late():
+    with Path("own.py").open("a") as file:
+        file.write("""
+class Late(Factors):
+    def __init__(self, **kwargs):
+        super().__init__(budget=1, validate_every=2, **kwargs)
+
+    def build(self, matrix):
+        super().build(matrix)
+        self.budget = 24
+""")
+    trials = bench.tune("own.Small", "own.Late", "best.yaml", trials=10).trials
+    assert min(trial.last_step for trial in trials if trial.state == TrialState.PRUNED) == 6

@@ -14,7 +14,7 @@ import torch
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.rank_zero import rank_zero_only
 
-from mcdl import __version__, training
+from mcdl import __version__, recipes, training
 from mcdl.bench import metrics, store
 from mcdl.bench.digests import code_digest, digest, file_digest
 from mcdl.bench.external import read_predictions
@@ -75,7 +75,7 @@ class RunSpec:
 
     Attributes:
         model: What tables call the model.
-        recipe: Its `model` and `trainer` sections and the digest of its `code`; or the `file` of an outside method.
+        recipe: Its `model` and `trainer` sections and the digest of its `code`; or a `file` of predictions.
         origin: A digest of the dataset that is the same for all seeds.
     """
 
@@ -95,25 +95,26 @@ class RunSpec:
 
     @property
     def place(self) -> store.Record:
-        """What tells this run from the others in a table."""
+        """What tells this run from the others in a table, and its data from other data."""
         part, graphs = "validation" if self.protocol.validation else "test", self.protocol.graphs
-        return {"dataset": self.source.label, "model": self.model, "seed": self.seed, "part": part, "graphs": graphs}
+        run = {"dataset": self.source.label, "model": self.model, "seed": self.seed, "part": part, "graphs": graphs}
+        return run | {"source": self.origin, "files": self.source.location}
 
     def identity(self, checksum: str) -> store.Record:
         """What is known before the run. `key` covers all that the result depends on."""
-        protocol, outside = self.protocol, "file" in self.recipe
-        trainer = {} if outside else self.recipe["trainer"] | protocol.trainer
+        protocol, external = self.protocol, "file" in self.recipe
+        trainer = {} if external else self.recipe["trainer"] | protocol.trainer
         recipe = digest(self.recipe, {key: value for key, value in trainer.items() if key not in PLACEMENT})
         record = self.place | {
             "family": self.source.family,
             "fraction": self.source.fraction,
             "checksum": checksum,
-            "source": self.origin,
             "recipe": recipe,
             "trainer": trainer,
             "versions": versions(),
         }
-        return record | {"key": digest(record, protocol.ranking, protocol.relevant, outside and file_digest(self.file))}
+        scoring = protocol.ranking, protocol.relevant, external and file_digest(self.file)
+        return record | {"key": digest(record | {"files": None}, scoring)}  # a folder may move with its data
 
     def execute(
         self, data: DataModule, identity: store.Record, progress: Progress | None = None, **placement: Any
@@ -133,10 +134,13 @@ class RunSpec:
                 model.save(store.checkpoint_path(protocol.folder, identity))
         record = identity | metrics.errors(predictions, scored, train) | found
         record["read"] = _summaries(data)
+        if record["unseen"]:
+            count = f"{record['unseen']:,} of {len(scored):,} {record['part']} entries"
+            record["read"].append(f"{self.source.label}: {count} have a row or column label unseen in training")
         record["finished"] = datetime.now(UTC).isoformat()
-        if is_rank_zero():
-            store.save(protocol.folder, record, scored.to_frame().assign(prediction=predictions))
-        return record
+        if not is_rank_zero():
+            return record
+        return store.save(protocol.folder, record, scored.to_frame().assign(prediction=predictions))
 
     def _train(
         self, data: DataModule, trainer: dict[str, Any], history: History
@@ -191,8 +195,12 @@ def versions() -> dict[str, str]:
     return {"mcdl": __version__, "python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def prepared(recipe: dict[str, Any]) -> dict[str, Any]:
+def prepared(model: str | Completer, dataset: str) -> dict[str, Any]:
     """A recipe with the digest of its `code`, without its choice of devices. A wrong class or setting is refused."""
+    recipe = recipes.read(model, dataset) if isinstance(model, str) else {"model": model.config, "trainer": {}}
+    if isinstance(model, str) and model.lower().endswith((".yaml", ".yml")):
+        for key in "optimizer", "lr_scheduler":
+            require(not recipes.load(Path(model)).get(key), f"only mcdl fit builds {key}; take it out of the recipe")
     trainer = {key: value for key, value in recipe["trainer"].items() if value is not None and key not in PLACEMENT}
     for key, value in trainer.items():
         require("class_path" not in repr(value), f"only mcdl fit builds trainer.{key}; take it out of the recipe")
@@ -215,8 +223,8 @@ def origin(source: DatasetSpec) -> str:
 
 
 def _summaries(data: Any) -> list[str]:
-    """What a user's files were read as. Both a new split and a file's DataModule have a `source`."""
-    return _summaries(data.source) if hasattr(data, "source") else list(getattr(data, "summaries", []))
+    """What a user's files were read as, and how they were split. A DataModule may wrap a `source`."""
+    return [*(_summaries(data.source) if hasattr(data, "source") else []), *getattr(data, "summaries", [])]
 
 
 def _side_information(model: Completer, matrix: PartialMatrix) -> str:

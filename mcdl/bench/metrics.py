@@ -19,14 +19,17 @@ def errors(predictions: np.ndarray, scored: PartialMatrix, train: PartialMatrix)
     """RMSE and MAE over entries, RMSE by the row's number of training entries, and sums for the bootstrap."""
     residuals = predictions - scored.values.numpy()
     squares = residuals**2
-    degrees = np.append(np.bincount(train.rows.numpy(), minlength=train.shape[0]), 0)  # -1 is an unseen row
-    degrees = degrees[scored.indices_in(train)[0].numpy()]
+    degrees, col_degrees = (
+        np.append(np.bincount(known.numpy(), minlength=size), 0)[asked.numpy()]  # -1 is an unseen label
+        for known, asked, size in zip((train.rows, train.cols), scored.indices_in(train), train.shape, strict=True)
+    )
     bins = pd.Series(squares).groupby(2 ** np.frexp(degrees)[1] // 2).agg(["mean", "size"])  # 0, 1, 2-3, 4-7, ...
     block = _blocks(scored)
     return {
         "rmse": float(np.sqrt(squares.mean())),
         "mae": float(np.abs(residuals).mean()),
         "entries": len(scored),
+        "unseen": int(((degrees == 0) | (col_degrees == 0)).sum()),
         "scored": hashlib.sha256(np.sort(block + 1j * scored.values.numpy()).tobytes()).hexdigest()[:16],
         "density": len(train) / (train.shape[0] * train.shape[1]),
         "by_degree": [[int(low), mean**0.5, int(size)] for low, mean, size in bins.itertuples()],

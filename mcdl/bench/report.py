@@ -11,9 +11,21 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from mcdl import plots
-from mcdl.bench import formats, tables
+from mcdl.bench import formats, ledger, tables
 from mcdl.bench.quoted import KINDS
-from mcdl.io.files import replacing
+
+# How each file begins, for a folder that has no ledger.
+SIGNATURES = {
+    "report.html": r".*<title>mcdl benchmark</title>",
+    "table.md": r"### [^\n]* entries: measured\s",
+    "table.tex": r"% Needs \\usepackage\{booktabs\}\s.* entries: measured\}",
+}
+
+
+def check_report(out: str | os.PathLike[str]) -> None:
+    """Refuse a folder in which the report would replace someone else's work."""
+    for name, signature in SIGNATURES.items():
+        ledger.check(Path(out), Path(out, name), signature)
 
 
 def write_report(results: pd.DataFrame, out: str | os.PathLike[str], against: str | None = None) -> Path:
@@ -21,6 +33,7 @@ def write_report(results: pd.DataFrame, out: str | os.PathLike[str], against: st
 
     The intervals compare each model with the best one, or with `against`.
     """
+    check_report(out)
     sections = list(tables.sections(results, against))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8")).render(
@@ -31,7 +44,7 @@ def write_report(results: pd.DataFrame, out: str | os.PathLike[str], against: st
     )
     texts = {"report.html": page, "table.md": formats.markdown(sections), "table.tex": formats.latex(sections)}
     for name, text in texts.items():
-        with replacing(Path(out, name)) as scratch:
+        with ledger.writing(Path(out), Path(out, name)) as scratch:
             scratch.write_text(text, encoding="utf-8")
     return Path(out, "report.html")
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from mcdl import recipes
 from mcdl.bench import store
 from mcdl.bench.execution import Protocol, RunSpec, origin, prepared
 from mcdl.bench.progress import RunObserver
-from mcdl.bench.sources import Dataset, DatasetSpec, model_label, seed_list
+from mcdl.bench.sources import Dataset, DatasetSpec, model_label, require_distinct, seed_list
 from mcdl.bench.workers import Workers
 from mcdl.errors import McdlError, require
 from mcdl.io.files import check_paths
@@ -26,7 +25,8 @@ class FailedRuns(McdlError):
     """Some runs failed. The others are saved, and are in `results`."""
 
     def __init__(self, failures: dict[str, str], results: pd.DataFrame) -> None:
-        lines = "".join(f"\n  {run}: {reason}" for run, reason in failures.items())
+        runs = {reason: [run for run in failures if failures[run] == reason] for reason in failures.values()}
+        lines = "".join(f"\n  {', '.join(names)}: {reason}" for reason, names in runs.items())
         super().__init__(f"{len(failures)} of {len(failures) + len(results)} runs failed:{lines}")
         self.results = results
 
@@ -79,52 +79,43 @@ def run(
     require(ranking is None or ranking >= 1, f"a ranking needs at least one column, got {ranking}")
     splits = [{"folds": folds, "by_time": by_time, "fraction": fraction} for fraction in dict.fromkeys(fractions)]
     sources = [DatasetSpec.named(name, **split) for name in _listed(datasets) for split in splits]
-    _require_distinct("datasets", [source.label for source in sources])
+    require_distinct("datasets", [source.label for source in sources])
     named = list(models.items()) if isinstance(models, Mapping) else [(model_label(m), m) for m in _listed(models)]
     named = [(name, name) for name in BASELINES if baselines and name not in dict(named)] + named
-    _require_distinct("models", [label for label, _ in named] + list(outside or {}))
+    require_distinct("models", [label for label, _ in named] + list(outside or {}))
 
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
-        store.check_folder(Path(folder), [path for source in sources for path in source.files.values()])
+        store.check_table(Path(folder), [path for source in sources for path in source.files.values()])
         workers = Workers(jobs, trainer)
         protocol = Protocol(Path(folder), validation, graphs, ranking, relevant, checkpoints, workers.trainer)
-        todo = [job for source in sources for job in _jobs(source, named, outside or {}, seeds, protocol)]
+        todo = [spec for source in sources for spec in _plan(source, named, outside or {}, seeds, protocol)]
         records, failures = workers.do(todo, Path(folder), list(watchers))
     if failures:
         raise FailedRuns(failures, store.frame(records))
     return store.frame(records)
 
 
-def _jobs(
-    source: DatasetSpec, models: list[tuple[str, Any]], outside: Mapping[str, str], seeds: list[int], protocol: Protocol
+def _plan(
+    source: DatasetSpec, models: list[tuple[str, Any]], files: Mapping[str, str], seeds: list[int], protocol: Protocol
 ) -> list[RunSpec]:
     """Seed by seed, so that each split is read once. A wrong name, setting or path is refused before any training."""
-    methods = {}
-    for label, model in models:
-        recipe = recipes.read(model, source.name) if isinstance(model, str) else {"model": model.config, "trainer": {}}
-        methods[label] = prepared(recipe)
-    methods |= {label: {"file": str(file)} for label, file in outside.items()}
+    methods = {label: prepared(model, source.name) for label, model in models}
+    methods |= {label: {"file": str(file)} for label, file in files.items()}
     digest = origin(source)
-    jobs = [
+    specs = [
         RunSpec(source, digest, label, recipe, seed, protocol)
         for seed in seeds
         for label, recipe in methods.items()
         if seed == seeds[0] or "{seed}" in recipe.get("file", "{seed}")  # one file is one run
     ]
-    for job in jobs:
-        if "file" in job.recipe:
-            check_paths([job.file], store.paths(protocol.folder, job.place))
-    return jobs
+    for spec in specs:
+        if "file" in spec.recipe:
+            check_paths([spec.file], store.paths(protocol.folder, spec.place))
+        store.check_place(protocol.folder, spec.place)
+    return specs
 
 
 def _listed(given: Any) -> list[Any]:
     """One thing or several, each once."""
     items = [given] if isinstance(given, str | os.PathLike | DatasetSpec) else given
     return list({str(item): str(item) if isinstance(item, os.PathLike) else item for item in items}.values())
-
-
-def _require_distinct(what: str, labels: list[str]) -> None:
-    """Letter case aside, since the labels become names of files."""
-    folded = [label.casefold() for label in labels]
-    for label in labels:
-        require(folded.count(label.casefold()) == 1, f"two {what} would be called {label!r}; rename one")

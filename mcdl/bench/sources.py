@@ -88,6 +88,11 @@ class DatasetSpec:
         texts = {key: value for key, value in self.config["init_args"].items() if isinstance(value, str)}
         return {key: text for key, text in texts.items() if key != "name" and Path(text).is_file()}
 
+    @property
+    def location(self) -> list[str]:
+        """Where its files are, which tells an edited dataset from another one of the same name."""
+        return sorted(str(Path(path).resolve()) for path in self.files.values())
+
     def data_class(self) -> "type[DataModule]":
         from mcdl.data.base import DataModule
 
@@ -137,6 +142,13 @@ def seed_list(seeds: int | Iterable[int] | None, folds: int | None) -> list[int]
     seeds = list(dict.fromkeys(map(int, seeds)) if isinstance(seeds, Iterable) else range(seeds))
     require(seeds and min(seeds) >= 0, "give at least one seed, and none below 0")
     return seeds
+
+
+def require_distinct(what: str, labels: list[str]) -> None:
+    """Letter case aside, since the labels become names of files."""
+    folded = [label.casefold() for label in labels]
+    for label in labels:
+        require(folded.count(label.casefold()) == 1, f"two {what} would be called {label!r}; rename one")
 
 
 def see_own_files() -> None:

@@ -1,6 +1,9 @@
 """Other splits of a dataset than its standard one, and an export for other people's code."""
 
+import filecmp
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +13,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mcdl.bench.sources import Dataset, DatasetSpec, seed_list
+from mcdl.bench.sources import Dataset, DatasetSpec, require_distinct, seed_list
 from mcdl.bench.store import file_name
 from mcdl.data.base import DataModule
-from mcdl.errors import require
+from mcdl.errors import InputError, require
+from mcdl.io.files import check_paths, replacing
 from mcdl.io.text import write_csv
 from mcdl.matrix import PartialMatrix, labels
 
@@ -24,6 +28,8 @@ class Resplit(DataModule):
     def __init__(self, source: DataModule, seed: int, folds: int | None, by_time: bool, fraction: float) -> None:
         super().__init__(source.validation, seed, source.graphs)
         self.source, self.folds, self.by_time, self.fraction = source, folds, by_time, fraction
+        self.overlapping_splits = getattr(source, "overlapping_splits", False)
+        self.summaries: list[str] = []
 
     def splits(self) -> Iterator[PartialMatrix]:
         if not (self.folds or self.by_time):
@@ -45,16 +51,41 @@ class Resplit(DataModule):
         return np.random.default_rng([self.source.seed, 2]).permutation(size) % folds == self.seed % folds
 
     def _latest(self, matrix: PartialMatrix) -> np.ndarray:
-        """Entries with equal times stay on one side of the cut."""
+        """The latest tenth, or as near as entries with equal times allow, since they stay on one side of the cut."""
+        times = self._times(matrix)
+        require(times.nunique() > 1, "a split by time needs at least two different times")
+        cut = times.sort_values().iloc[int(0.9 * (len(times) - 1))]
+        late = (times > cut if cut < times.max() else times >= cut).to_numpy(copy=True)
+        summary = f"by time: testing on the latest {late.sum():,} of {len(late):,} entries ({late.mean():.1%})"
+        if abs(late.sum() - len(late) / 10) > 1:
+            summary += f", not a tenth, since the {(times == cut).sum():,} entries tied at the cut's time stay together"
+        self.summaries = [summary]
+        return late
+
+    def _times(self, matrix: PartialMatrix) -> pd.Series:
         frame = self.source.ratings() if hasattr(self.source, "ratings") else {}
         require("time" in frame, f"a split by time needs a time column, which this {type(self.source).__name__} lacks")
         require(frame["time"].notna().all(), "a split by time needs a time for every entry")
         rows, cols = labels.locate(matrix.row_labels, frame["row"]), labels.locate(matrix.col_labels, frame["col"])
         times = frame["time"].groupby(rows * matrix.shape[1] + cols).max()
-        times = times.loc[(matrix.rows * matrix.shape[1] + matrix.cols).numpy()]
-        require(times.nunique() > 1, "a split by time needs at least two different times")
-        cut = times.sort_values().iloc[int(0.9 * (len(times) - 1))]
-        return (times > cut if cut < times.max() else times >= cut).to_numpy(copy=True)
+        return times.loc[(matrix.rows * matrix.shape[1] + matrix.cols).numpy()]
+
+
+def require_disjoint(data: DataModule, train: PartialMatrix, scored: PartialMatrix) -> None:
+    """Refuse to score cells that are trained on, unless the DataModule says that its published split does so."""
+    if count := 0 if getattr(data, "overlapping_splits", False) else int((seen := overlap(train, scored)).sum()):
+        row, col, *_ = scored.select(seen).to_frame().astype(str).iloc[0]
+        raise InputError(
+            f"{count:,} of the {len(scored):,} entries to score are also training entries, such as row {row!r}, "
+            f"column {col!r}; remove them from one part, or declare overlapping_splits = True on the DataModule"
+        )
+
+
+def overlap(train: PartialMatrix, scored: PartialMatrix) -> torch.Tensor:
+    """For each scored entry, whether its cell is a training entry."""
+    (rows, cols), width = scored.indices_in(train), train.shape[1]
+    cells, known = rows * width + cols, train.rows * width + train.cols  # the second is sorted
+    return (known[torch.searchsorted(known, cells).clamp(max=len(known) - 1)] == cells) & (rows >= 0) & (cols >= 0)
 
 
 def export_splits(
@@ -66,18 +97,35 @@ def export_splits(
 ) -> None:
     """Write `out/<dataset>/<seed>/` with disjoint `train`, `validation` and `test` files, and the side information.
 
-    With `validation` the test part is left out. `split` is `folds`, `by_time` or `fraction`.
+    With `validation` the test part is left out. `split` is `folds`, `by_time` or `fraction`. A file that is
+    already there must hold what would be written, since other methods' predictions may rest on it.
     """
     seeds = seed_list(seeds, split.get("folds"))
-    for source in [DatasetSpec.named(name, **split) for name in datasets]:
-        for seed in seeds:
-            data = source.open(seed)
-            parts = {"train": data.train, "validation": data.val} | ({} if validation else {"test": data.test})
-            tables = {name: part.to_frame() for name, part in parts.items()}
-            for name, table in _side_tables(data.given).items():
-                tables[name] = table.reset_index() if name.endswith("features") else table
-            for name, table in tables.items():
-                write_csv(table, Path(out, file_name(source.label), str(seed), f"{name}.csv"))
+    sources = [DatasetSpec.named(name, **split) for name in datasets]
+    require_distinct("datasets", [source.label for source in sources])
+    with tempfile.TemporaryDirectory() as scratch:
+        for source in sources:
+            for seed in seeds:
+                for name, table in _tables(source.open(seed), validation).items():
+                    write_csv(table, Path(scratch, file_name(source.label), str(seed), f"{name}.csv"))
+        files = {Path(out, path.relative_to(scratch)): path for path in sorted(Path(scratch).glob("*/*/*.csv"))}
+        for target, path in files.items():
+            same = not target.exists() or filecmp.cmp(target, path, shallow=False)
+            require(same, f"{target} holds other data; move it, or choose another folder with --out")
+        for target, path in files.items():
+            check_paths([], [target])
+            with replacing(target) as copy:
+                shutil.copyfile(path, copy)
+
+
+def _tables(data: DataModule, validation: bool) -> dict[str, pd.DataFrame]:
+    parts = {"train": data.train, "validation": data.val}
+    if not validation:
+        require_disjoint(data, data.given, data.test)
+        parts["test"] = data.test
+    sides = _side_tables(data.given)
+    sides = {name: table.reset_index() if name.endswith("features") else table for name, table in sides.items()}
+    return {name: part.to_frame() for name, part in parts.items()} | sides
 
 
 def _pooled(data: DataModule) -> PartialMatrix:

@@ -9,8 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from mcdl.bench import ledger
+from mcdl.bench.digests import file_digest
 from mcdl.errors import InputError, require
-from mcdl.io.files import check_paths, replacing
+from mcdl.io.files import check_paths
 from mcdl.io.text import write_csv
 
 FORMAT = 1
@@ -21,10 +23,15 @@ DETAILS = [
     "trainer",
     "versions",
     "read",
+    "files",
     "curves",
     "by_degree",
     "blocks",
 ]  # not scalars, so not in results.csv
+# How mcdl's files begin, for a folder that has no ledger.
+RECORD_SIGNATURE = r'\{"format": '
+PREDICTIONS_SIGNATURE = r"row,col,value,prediction\n"
+TABLE_SIGNATURE = ",".join([*FIRST, "part", "graphs"])
 Record = dict[str, Any]
 
 
@@ -45,28 +52,60 @@ def checkpoint_path(folder: Path, run: Record) -> Path:
     return folder / "checkpoints" / record_path.parent.name / f"{record_path.stem}-{run['key'][:8]}.ckpt"
 
 
-def save(folder: Path, record: Record, predictions: pd.DataFrame | None = None) -> None:
+def check_place(folder: Path, run: Record) -> None:
+    """Refuse a run whose place holds someone else's file, a run on other files, or a test score that it lacks."""
+    record_path, predictions_path = paths(folder, run)
+    if record_path.exists():
+        ours = ledger.written(folder, record_path) or ledger.begins(record_path, RECORD_SIGNATURE)
+        require(ours, f"{record_path} was not written by mcdl; {ledger.ADVICE}")
+    if predictions_path.exists():  # one that was cut short is ours, and `vacate` keeps it
+        expected = record_path.exists() or ledger.written(folder, predictions_path)
+        ours = predictions_path.stat().st_size <= len(PREDICTIONS_SIGNATURE) or ledger.begins(
+            predictions_path, PREDICTIONS_SIGNATURE
+        )
+        require(expected and ours, f"{predictions_path} was not written by mcdl; {ledger.ADVICE}")
+    if old := _load(record_path):
+        advice = "choose another folder with --out"
+        same_data = old["source"] == run["source"] or old["files"] == run["files"]
+        require(same_data, f"{folder} holds runs on other data that is also called {run['dataset']!r}; {advice}")
+        over_test = (old["part"], run["part"]) == ("test", "validation")
+        require(not over_test, f"{record_path} is a test run, which a validation run would replace; {advice}")
+
+
+def vacate(folder: Path, run: Record, failed: bool = False) -> None:
+    """Free a run's place. Only a whole run on the same entries is given up, and only for a new result."""
+    record_path, predictions_path = paths(folder, run)
+    old = _whole(folder, run)
+    if failed and old and old["key"] == run["key"]:
+        return
+    if failed or not old or old["checksum"] != run["checksum"]:
+        ledger.supersede(folder, [record_path, predictions_path])
+    record_path.unlink(missing_ok=True)
+
+
+def save(folder: Path, record: Record, predictions: pd.DataFrame | None = None) -> Record:
     """The record is written last, so one that exists always describes the predictions beside it."""
     record_path, predictions_path = paths(folder, record)
     if predictions is not None:
-        record_path.unlink(missing_ok=True)
-        write_csv(predictions, predictions_path)
-    with replacing(record_path) as scratch:
+        with ledger.writing(folder, predictions_path) as scratch:
+            write_csv(predictions, scratch)
+            record = record | {"predictions": file_digest(scratch)}
+            vacate(folder, record)
+    with ledger.writing(folder, record_path) as scratch:
         scratch.write_text(json.dumps({"format": FORMAT} | record, default=repr), encoding="utf-8")
-
-
-def retire(folder: Path, run: Record) -> None:
-    """Keep an earlier record out of the tables, when the run that should replace it has failed."""
-    record_path = paths(folder, run)[0]
-    if record_path.exists() and not finished(folder, run):
-        record_path.replace(record_path.with_suffix(".old"))
+    return record
 
 
 def finished(folder: Path, run: Record) -> Record | None:
-    """The saved record with the same `key` as `run`, if it is whole and its predictions are still there."""
+    """The saved record with the same `key` as `run`, if it and its predictions are whole."""
+    record = _whole(folder, run)
+    return record if record and record["key"] == run["key"] else None
+
+
+def _whole(folder: Path, run: Record) -> Record | None:
     record_path, predictions_path = paths(folder, run)
     record = _load(record_path) if predictions_path.is_file() else None
-    return record if record and record["key"] == run["key"] else None
+    return record if record and record.get("predictions") == file_digest(predictions_path) else None
 
 
 def read(*folders: str | os.PathLike[str]) -> pd.DataFrame:
@@ -74,6 +113,7 @@ def read(*folders: str | os.PathLike[str]) -> pd.DataFrame:
     records = []
     for folder in folders:
         found = sorted(Path(folder).glob("**/runs/*/[!.]*.json"))
+        found = [path for path in found if ledger.SUPERSEDED not in path.relative_to(folder).parts[:-3]]
         require(found, f"{folder} holds no results of mcdl bench")
         for path in found:
             record = _load(path)
@@ -89,7 +129,7 @@ def frame(records: list[Record]) -> pd.DataFrame:
         return pd.DataFrame(columns=[*FIRST, "part", "graphs", *DETAILS])
     table = pd.DataFrame(records).sort_values("finished", kind="stable")
     table = table.drop_duplicates([*RUN, "source", "recipe"], keep="last").sort_index().reset_index(drop=True)
-    rest = [column for column in table if column not in {*FIRST, *DETAILS, "format", "reused", "logged"}]
+    rest = [column for column in table if column not in {*FIRST, *DETAILS, "format", "reused", "logged", "predictions"}]
     return table[FIRST + rest + DETAILS].astype({"seconds": float})
 
 
@@ -98,17 +138,17 @@ def held(folder: Path) -> dict[Path, Record]:
     return {path: record for path in sorted(folder.glob("runs/*/[!.]*.json")) if (record := _load(path))}
 
 
-def check_folder(folder: Path, inputs: Iterable[str | Path] = ()) -> None:
+def check_table(folder: Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse a folder that cannot be written, or whose `results.csv` is an input or came from somewhere else."""
     check_paths(inputs, [table := folder / "results.csv"])
-    ours = not table.exists() or (folder / "runs").exists() or table.read_bytes().startswith(",".join(FIRST).encode())
-    require(ours, f"{table} was not written by mcdl; choose another folder with --out")
+    ledger.check(folder, table, TABLE_SIGNATURE)
 
 
 def write_table(results: pd.DataFrame, folder: Path) -> None:
     """Write `results.csv`. It is only a view: nothing reads it back."""
     if len(results) or (folder / "results.csv").exists():
-        write_csv(results.drop(columns=DETAILS).sort_values(RUN), folder / "results.csv")
+        with ledger.writing(folder, folder / "results.csv") as scratch:
+            write_csv(results.drop(columns=DETAILS).sort_values(RUN), scratch)
 
 
 def _load(path: Path) -> Record | None:
@@ -118,4 +158,5 @@ def _load(path: Path) -> Record | None:
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
     require(not newer, f"{path} has format {record['format']}, newer than {FORMAT}: upgrade mcdl")
+    record = {"files": []} | record
     return record if {*RUN, *DETAILS, "key", "source", "recipe", "finished", "rmse"} <= record.keys() else None

@@ -1,28 +1,31 @@
 """Search a model's settings with Optuna, on validation entries only."""
 
+import json
 import math
 import os
 import time
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import optuna
 import yaml
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 from pytorch_lightning import Callback, Trainer
 
-from mcdl import recipes, training
+from mcdl import training
 from mcdl.bench.digests import digest
 from mcdl.bench.execution import PLACEMENT, checksum, prepared
 from mcdl.bench.sources import Dataset, DatasetSpec
-from mcdl.errors import McdlError, require
+from mcdl.errors import InputError, McdlError, require
 from mcdl.io.files import check_paths, replacing
 from mcdl.models.base.settings import instantiate
 
 JUDGED = TrialState.COMPLETE, TrialState.PRUNED
+JOURNAL_SIGNATURE = b'{"op_code":'
 
 
 def tune(
@@ -59,7 +62,7 @@ def tune(
     source = DatasetSpec.named(dataset)
     inputs = [str(name) for name in (dataset, model) if isinstance(name, str) and Path(name).is_file()]
     check_paths([*inputs, *source.files.values()], [out, journal])
-    recipe = prepared(recipes.read(model, source.name))
+    recipe = prepared(model, source.name)
     start, data, trainer = instantiate(recipe["model"]), source.open(seed, graphs), recipe["trainer"] | trainer
     space = start.search_space
     for name in space:
@@ -70,15 +73,18 @@ def tune(
     kept = {key: value for key, value in trainer.items() if key not in PLACEMENT}
     contents = checksum(data.train, data.val)
 
-    journal.parent.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    first = yaml.safe_dump({"model": recipe["model"]} | ({"trainer": kept} if kept else {}), sort_keys=False)
+    search = {"recipe": first, "checksum": contents, "data": [source.name, source.location]}
+    _check_recipe(Path(out), journal, search)
     study = optuna.create_study(
-        storage=JournalStorage(JournalFileBackend(str(journal))),
+        storage=_open(journal),
         study_name=digest(recipe["model"], recipe["code"], space, kept, contents, seed),  # any change starts afresh
-        pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=start.budget // 4),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=5),
         load_if_exists=True,
     )
-    study.set_user_attr("checksum", contents)
+    for key, value in search.items():
+        study.set_user_attr(key, value)
     failure = ""
     while len(done := study.get_trials(False, JUDGED)) < (trials if space else 1):
         has_result = any(trial.state == TrialState.COMPLETE for trial in done)
@@ -105,11 +111,13 @@ def tune(
                 trial, selection.rmse if referee.verdict == TrialState.COMPLETE else None, referee.verdict
             )
         if ended.state == TrialState.COMPLETE and study.best_trial.number == ended.number:
-            _write(study, recipe, kept, out)
+            _check_recipe(Path(out), journal, search)  # it may have been edited during the search
+            _write(study, out)
         if on_trial:
             on_trial(study, ended)
     require(study.get_trials(False, [TrialState.COMPLETE]), f"no trial of {model} ended well: {failure}")
-    _write(study, recipe, kept, out)
+    _check_recipe(Path(out), journal, search)
+    _write(study, out)
     return study
 
 
@@ -125,7 +133,8 @@ class _Referee(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.trial.report(float(trainer.callback_metrics["val/rmse"]), pl_module.step_count)
-        if not trainer.should_stop and self.trial.should_prune():
+        warm = pl_module.step_count >= pl_module.budget // 4  # only a built model knows its budget
+        if warm and not trainer.should_stop and self.trial.should_prune():
             self.verdict, trainer.should_stop = TrialState.PRUNED, True
 
 
@@ -144,9 +153,52 @@ def _changed(recipe: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]
     return recipe["model"] | {"init_args": recipe["model"]["init_args"] | settings}
 
 
-def _write(study: optuna.Study, recipe: dict[str, Any], trainer: dict[str, Any], out: str | os.PathLike[str]) -> None:
-    best = study.best_trial
-    contents = {"model": _changed(recipe, best.user_attrs["settings"])} | ({"trainer": trainer} if trainer else {})
-    heading = f"# From mcdl tune: trial {best.number}, with a validation RMSE of {best.value:.5g}.\n"
+def _open(journal: Path) -> JournalStorage:
+    """The trials, up to the first line that a full disk or a crash has cut short."""
+    journal.parent.mkdir(parents=True, exist_ok=True)
+    lock = JournalFileOpenLock(str(journal))  # the default lock is a symbolic link, which Windows refuses
+    lock.acquire()
+    try:
+        with journal.open("ab+") as file:
+            file.seek(0)
+            ours = JOURNAL_SIGNATURE.startswith(file.read(len(JOURNAL_SIGNATURE)))
+            require(ours, f"{journal} was not written by mcdl; choose another name with --out")
+            file.seek(0)
+            file.truncate(sum(map(len, takewhile(_is_whole, file))))
+    finally:
+        lock.release()
+    return JournalStorage(JournalFileBackend(str(journal), lock))
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return bool(json.loads(line)) and line.endswith(b"\n")
+    except ValueError:
+        return False
+
+
+def _check_recipe(out: Path, journal: Path, search: dict[str, Any]) -> None:
+    """Refuse to replace a file unless it is the recipe of a trial in the journal, on this dataset."""
+    if not out.exists():
+        return
+    advice, text = "move it, or choose another name with --out", out.read_text("utf-8", "replace")
+    storage = _open(journal) if journal.exists() else optuna.storages.InMemoryStorage()
+    for name in optuna.get_all_study_names(storage):
+        study = optuna.load_study(study_name=name, storage=storage)
+        old = search | {"data": None} | study.user_attrs  # the first release kept only the checksum
+        if any(text == _recipe(trial, old) for trial in study.get_trials(False, [TrialState.COMPLETE])):
+            same = old["checksum"] == search["checksum"] or old["data"] == search["data"]
+            return require(same, f"{out} was tuned on other data; {advice}")
+    raise InputError(f"{out} was not written by mcdl tune, or was changed since; {advice}")
+
+
+def _recipe(trial: FrozenTrial, search: dict[str, Any]) -> str:
+    contents = yaml.safe_load(search["recipe"])
+    contents["model"] = _changed(contents, trial.user_attrs["settings"])
+    heading = f"# From mcdl tune: trial {trial.number}, with a validation RMSE of {trial.value:.5g}.\n"
+    return heading + yaml.safe_dump(contents, sort_keys=False)
+
+
+def _write(study: optuna.Study, out: str | os.PathLike[str]) -> None:
     with replacing(out) as scratch:
-        scratch.write_text(heading + yaml.safe_dump(contents, sort_keys=False), encoding="utf-8")
+        scratch.write_text(_recipe(study.best_trial, study.user_attrs), encoding="utf-8")

@@ -19,6 +19,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from mcdl.bench import store
 from mcdl.bench.execution import PLACEMENT, Progress, RunSpec, checksum, is_rank_zero
 from mcdl.bench.progress import RunObserver
+from mcdl.bench.splits import require_disjoint
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, McdlError, require
 from mcdl.training import quietly
@@ -126,7 +127,7 @@ class _Worker:
             return self.reusable(run, identity) or run.execute(data, identity, progress, **self.placement)
         except Exception as error:
             if identity and is_rank_zero():
-                store.retire(run.protocol.folder, identity)
+                store.vacate(run.protocol.folder, identity, failed=True)
             if self.fabric and not isinstance(error, McdlError):
                 raise  # the other ranks may not have met it, and would wait for this one
             if isinstance(error, McdlError | OSError):
@@ -145,7 +146,9 @@ class _Worker:
                     with suppress(McdlError):
                         data.prepare_data()
                 self.fabric.barrier()
-            self.opened[key] = data, checksum(*run.protocol.parts(data))
+            parts = run.protocol.parts(data)
+            require_disjoint(data, *parts)
+            self.opened[key] = data, checksum(*parts)
         return self.opened[key]
 
     def reusable(self, run: RunSpec, identity: store.Record) -> store.Record | None:

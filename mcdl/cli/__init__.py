@@ -1,5 +1,6 @@
 """The `mcdl` command. A subcommand's module is imported only when it runs, and imports torch only when it must."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ def stoppable() -> Iterator[None]:
 def main(argv: list[str] | None = None) -> int:
     """Run one subcommand. Its module's `main` gets all the arguments, the subcommand's name first."""
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console such as cp1252 lacks Greek letters, and users' labels
+        sys.stdout.reconfigure(errors="backslashreplace")
     if argv[:1] == ["--version"]:
         print(f"mcdl {__version__}")
         return 0

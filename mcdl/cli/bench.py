@@ -41,7 +41,7 @@ def parser() -> argparse.ArgumentParser:
     add("--ranking", type=int, metavar="K", help="also give precision, recall and NDCG of each row's top K")
     add("--relevant", type=float, metavar="VALUE", help="the lowest value that is a hit (default: the training mean)")
     pattern = "score another method's row,col,prediction; FILE may hold {dataset} and {seed}"
-    add("--outside", nargs="+", default=[], metavar="[NAME=]FILE", help=pattern)
+    add("--predictions", "--outside", nargs="+", default=[], metavar="[NAME=]FILE", help=pattern)
     add("--export-splits", action="store_true", help="write the splits to DIR/splits, and train nothing")
 
     add = parser.add_argument_group("hardware").add_argument
@@ -88,9 +88,9 @@ def main(argv: list[str]) -> int:
     args = parser().parse_args(argv[1:])
     out = args.out or Path("results-validation" if args.validation else "results")
     split = {"folds": args.folds, "by_time": args.by_time}
-    models = args.models or ([] if args.outside else list(DEFAULT_MODELS))
-    outside = dict(text.split("=", 1) if "=" in text else (Path(text).stem, text) for text in args.outside)
-    require(len(outside) == len(args.outside), "two outside files have one name; write them as NAME=FILE")
+    models = args.models or ([] if args.predictions else list(DEFAULT_MODELS))
+    external = dict(text.split("=", 1) if "=" in text else (Path(text).stem, text) for text in args.predictions)
+    require(len(external) == len(args.predictions), "two predictions files have one name; write them as NAME=FILE")
     for name in args.models or []:
         model_label(name)
     datasets = [source(name, args) for name in args.datasets]
@@ -100,9 +100,6 @@ def main(argv: list[str]) -> int:
     trainer = trainer_options(args)
 
     from mcdl import bench
-    from mcdl.bench import store
-
-    store.check_folder(out)
 
     if args.export_splits:
         for fraction in args.fractions:
@@ -110,11 +107,12 @@ def main(argv: list[str]) -> int:
         print(f"Wrote the splits to {out / 'splits'}")
         return 0
 
-    from mcdl.bench import formats, tables
+    from mcdl.bench import formats, report, store, tables
     from mcdl.bench.execution import is_rank_zero
     from mcdl.bench.progress import ProgressBar, RunObserver
     from mcdl.bench.runner import FailedRuns
 
+    report.check_report(out)
     observers: list[RunObserver] = [ProgressBar()]
     if args.wandb:
         from mcdl.bench.tracking import Tracker
@@ -125,7 +123,7 @@ def main(argv: list[str]) -> int:
         results = bench.run(
             datasets, models, args.seeds, out, args.validation, not args.no_graphs,
             baselines=not args.no_baselines, fractions=args.fractions, ranking=args.ranking, relevant=args.relevant,
-            outside=outside, checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, **split, **trainer,
+            outside=external, checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, **split, **trainer,
         )  # fmt: skip
     except FailedRuns as error:
         results, failure = error.results, error

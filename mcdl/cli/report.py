@@ -23,12 +23,15 @@ def main(argv: list[str]) -> int:
         require(folder.is_dir(), f"{folder}: no such folder")
 
     from mcdl import bench
-    from mcdl.bench import formats, store, tables
+    from mcdl.bench import formats, report, store, tables
 
-    store.check_folder(out)
     results = bench.read(*args.folders)
+    merged = not store.held(out)  # a benchmark's own results.csv lists its own runs
+    if merged:
+        store.check_table(out)
+    report.check_report(out)
     formats.show(tables.sections(results, args.against))
-    if not (out / "runs").exists():  # a benchmark's own results.csv lists its own runs
+    if merged:
         store.write_table(results, out)
     print(f"\nWrote {bench.write_report(results, out, args.against)}")
     return 0

@@ -18,10 +18,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import execution
 from mcdl.bench.sources import DATASETS, see_own_files
+from mcdl.bench.splits import overlap
+from mcdl.cli.optimizers import ChosenOptimizer, require_resumable
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, require
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Completer, checkpoints, load
+from mcdl.models.base import Completer, load
 from mcdl.training import quietly
 
 
@@ -44,7 +46,6 @@ class CLI(LightningCLI):
             trainer_defaults={"accelerator": "cuda" if torch.cuda.is_available() else "cpu", "devices": 1},
             seed_everything_default=0,
             parser_kwargs={"prog": "mcdl", "exit_on_error": False, command: {"exit_on_error": False}},
-            auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
 
@@ -76,6 +77,9 @@ class CLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Lightning would import and instantiate the classes that the checkpoint's `hyper_parameters` name."""
 
+    def _add_configure_optimizers_method_to_model(self, subcommand: str | None) -> None:
+        """Lightning would make the optimiser now, before the model has parameters. `fit` puts it off."""
+
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
@@ -102,12 +106,15 @@ class CLI(LightningCLI):
         return super().instantiate_trainer(logger=logger, callbacks=callbacks, **kwargs)
 
     def fit(self, model: Completer | None, datamodule: DataModule, ckpt_path: str | None) -> None:
+        chosen = {key: self.given[key].as_dict() for key in ("optimizer", "lr_scheduler") if self.given.get(key)}
         if ckpt_path:
-            require("optimizer_states" in checkpoints.read(ckpt_path), f"{ckpt_path} holds no optimiser to resume with")
+            require_resumable(ckpt_path, chosen)
             saved = load(ckpt_path, self.options.allow_import)
             model = model or saved.clone()
             require(type(model) is type(saved), f"cannot resume: {ckpt_path} holds a {type(saved).__name__}")
         assert model is not None
+        if chosen:
+            self.trainer.callbacks.append(ChosenOptimizer(model, chosen))  # type: ignore[attr-defined]
         tracked, start = self._track(model, datamodule), time.perf_counter()
         try:
             self.trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path, weights_only=True)
@@ -138,9 +145,7 @@ class CLI(LightningCLI):
         self, method: Any, data: DataModule, scored: PartialMatrix, ckpt_path: str, verbose: bool, **_: Any
     ) -> None:
         model = load(ckpt_path, self.options.allow_import)
-        (rows, cols), train = scored.indices_in(model.matrix), model.matrix
-        known, width = (rows >= 0) & (cols >= 0), train.shape[1]
-        seen = int(torch.isin((rows * width + cols)[known], train.rows * width + train.cols).sum())
+        seen = 0 if getattr(data, "overlapping_splits", False) else int(overlap(model.matrix, scored).sum())
         require(not seen, f"{ckpt_path} was trained on {seen} of these entries; give the data and seed of its fit")
         tracked = self._track(model, data)
         method(model, datamodule=data, verbose=verbose)
