@@ -1,6 +1,6 @@
 """Speed on a user's own data, and the accuracy of folding in new rows.
 
-python benchmarks/own_data.py                                        # timings, about 2 minutes
+python benchmarks/own_data.py                                        # timings, about a minute
 python benchmarks/own_data.py --fold-in dae bayes dmgcnn blend       # two fits of each on ML-1M
 python benchmarks/own_data.py --fold-in bayes --out DIR              # the same in parts, then:
 python benchmarks/own_data.py --publish DIR
@@ -23,22 +23,15 @@ import mcdl
 from mcdl.io.text import write_csv
 from mcdl.models.base.top_k import take_rows
 
-# Each reader runs in a process of its own, so that its peak memory is its own. Imports are not timed.
+# Reading runs in a process of its own, so that its peak memory is its own. Imports are not timed.
 READ = """
-import sys, time, pandas
-{setup}
+import sys, time, mcdl.matrix.partial
+from mcdl.data.file_set import FileSet
 start = time.perf_counter()
-{call}
+FileSet(sys.argv[1]).matrix()
 seconds = time.perf_counter() - start
 print(seconds, next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) / 2**20)
 """
-ROUNDS = 7
-SOURCE = "from mcdl.data.file_set import Source"
-READERS = {
-    "`pandas.read_csv`": ("", "pandas.read_csv(sys.argv[1])"),
-    "mcdl's reader": (SOURCE, "Source(sys.argv[1])"),
-    "mcdl's reader, on to a `PartialMatrix`": (f"{SOURCE}; import mcdl.matrix", "Source(sys.argv[1]).matrix()"),
-}
 
 
 def seconds(work, repeats=3):
@@ -52,20 +45,16 @@ def seconds(work, repeats=3):
 
 
 def reading(size, folder):
-    """A file like MovieLens 10M's, with timestamps. The readers take turns, and the medians count."""
+    """A file like MovieLens 10M's, with timestamps."""
     rng, width = np.random.default_rng(0), 10_700
     users = np.arange(size) // 143
     films = (rng.integers(width, size=users[-1] + 1)[users] + np.arange(size) % 143 * 73) % width
     ratings = {"rating": rng.integers(1, 11, size) / 2, "timestamp": rng.integers(8 * 10**8, 12 * 10**8, size)}
     frame = pd.DataFrame({"userId": users, "movieId": films} | ratings)
-    for order, lines in {"by user": frame, "shuffled": frame.sample(frac=1, random_state=0)}.items():
-        write_csv(lines, path := folder / "ratings.csv")
-        commands = [
-            [sys.executable, "-c", READ.format(setup=setup, call=call), path] for setup, call in READERS.values()
-        ]
-        rounds = [[list(map(float, subprocess.check_output(c).split())) for c in commands] for _ in range(ROUNDS)]
-        for name, (taken, peak) in zip(READERS, np.median(rounds, 0), strict=True):
-            yield f"Read {size:,} entries, {order}: {name}", f"{taken:.2f}", f"{peak:.2f}"
+    write_csv(frame, path := folder / "ratings.csv")
+    runs = [subprocess.check_output([sys.executable, "-c", READ, path]).split() for _ in range(3)]
+    taken, peak = np.median(np.array(runs, dtype=float), 0)
+    yield f"Read {size:,} entries into a `PartialMatrix`", f"{taken:.2f}", f"{peak:.2f}"
 
 
 def serving(name, size):

@@ -215,7 +215,7 @@ def test_impute_fills_only_the_gaps_of_numeric_columns(run):
 
 def test_impute_writes_a_table_as_it_was_saved(run):
     Path("in.csv").write_text("Größe;Code;Notiz\n1,50;007;'=a\n;012;=b\n3,00;;-\n", "cp1252")
-    run("impute", "in.csv", "--model", "mean")
+    run("impute", "in.csv", "--model", "mean", "--encoding", "cp1252")
     assert Path("out.csv").read_text("utf-8") == "\ufeffGröße;Code;Notiz\n1,50;007;'=a\n2,25;012;'=b\n3,00;;-\n"
     Path("bare.csv").write_text("1,\n3,4\n,6\n")
     assert run("impute", "bare.csv", "--model", "mean") == [["1", "5"], ["3", "4"], ["2", "6"]]

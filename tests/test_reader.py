@@ -20,7 +20,6 @@ import scipy.sparse
 
 from mcdl.data import EntriesFile
 from mcdl.errors import InputError
-from mcdl.io import delimited
 from mcdl.io.reader import read_entries, read_features, read_graph, read_pairs
 from mcdl.io.wide import read_table
 
@@ -55,7 +54,7 @@ def zipped(**members):
     return buffer.getvalue()
 
 
-SAME = "clean.csv no-header.tsv excel-europe.csv excel-unicode.txt double-colon.dat title-and-blanks.csv"
+SAME = "clean.csv no-header.tsv excel-europe.csv title-and-blanks.csv"
 
 
 @pytest.mark.parametrize("name", [*SAME.split(), "pandas-index.csv", "other-order.csv"])
@@ -70,8 +69,9 @@ FORMS = {
     "doubled carriage returns": CLEAN.replace("\n", "\r\r\n"),
     "no last line end": CLEAN.rstrip(),
     "accents apart": unicodedata.normalize("NFD", CLEAN),
-    "Windows code page": CLEAN.encode("cp1252"),
-    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "a byte order mark": CLEAN.encode("utf-8-sig"),
+    "text after a closing quote": HEADER + ",review\n" + BODY.replace("\n", ',"Good" they said\n'),
+    "bars and decimal commas": BODY.replace(",", "|").replace(".", ","),
     "spaces": CLEAN.replace(",", " "),
     "aligned": "# a comment\n" + each_line("  {:<8}{:<10}{:>6} "),
     "bars": CLEAN.replace(",", "|"),
@@ -122,24 +122,26 @@ def test_labels_stay_as_typed():
 
 
 @pytest.mark.parametrize(
-    ("label", "encoding"), [("Иван Петров", "cp1251"), ("山田太郎さん", "cp932"), ("Søren", "cp1252")]
+    ("label", "encoding", "line"),
+    [("Łukasz", "cp1250", 3002), ("山田太郎", "cp932", 3002), ("Søren", "utf-16", 1), ("Иван", "utf-16-le", 1)],
 )
-def test_an_accent_far_down_the_file_decides_the_encoding(saved, label, encoding):
-    text = "user,item,rating\n" + "".join(f"u{k},a,1\n" for k in range(30_000)) + f"{label},a,2\n{label},b,3\n"
-    assert records(read_entries(saved(text.encode(encoding))))[-1] == [label, "b", 3]
+def test_text_that_is_not_utf8_needs_its_encoding_named(saved, label, encoding, line):
+    text = "user,item,rating\n" + "".join(f"u{k},a,1\n" for k in range(3000)) + f"{label},b,3\n"
+    with pytest.raises(InputError, match=f"line {line} is not UTF-8.*--encoding"):
+        read_entries(path := saved(text.encode(encoding)))
+    assert records(read_entries(path, encoding=encoding))[-1] == [label, "b", 3]
 
 
-def test_utf8_is_known_wherever_the_sample_cuts_a_character(saved):
-    for shift in range(3):
-        text = f"user,item,rating\n{'x' * (shift + 1)},a,1\n" + f"{'語' * 100},a,1\n" * 300
-        assert records(read_entries(saved(text)))[-1][0] == "語" * 100
+@pytest.mark.parametrize(("name", "encoding"), [("excel-unicode.txt", "utf-16"), ("double-colon.dat", "cp1252")])
+def test_the_samples_in_other_encodings(name, encoding):
+    assert records(read_entries(INPUTS / name, encoding=encoding)) == ENTRIES
 
 
 def test_options_settle_what_cannot_be_found(saved):
     path = saved("x~b~a~y\n1,234~Heat~Łukasz~7\n".encode("cp1250"))
     options = {"encoding": "cp1250", "separator": "~"}
-    assert records(read_entries(path, ["a", "b", "x"], ",", **options)) == [["Łukasz", "Heat", 1.234]]
-    assert records(read_entries(path, ["3", "2", "1"], ".", **options)) == [["Łukasz", "Heat", 1234]]
+    assert records(read_entries(path, ["a", "b", "x"], decimal=",", **options)) == [["Łukasz", "Heat", 1.234]]
+    assert records(read_entries(path, ["3", "2", "1"], decimal=".", **options)) == [["Łukasz", "Heat", 1234]]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,7 @@ def test_ids_that_were_saved_as_floats_are_integers(tmp_path):
 def test_a_line_without_a_value_is_no_entry_but_keeps_its_labels(saved):
     data = EntriesFile(saved("u9,Up,\n" + BODY + "u2,Jaws,NA\n"), test_fraction=0)
     assert (data.given.shape, len(data.given)) == ((5, 4), 9)
-    assert "2 lines without a value" in data.source.summaries[0]
+    assert "2 cells without a value" in data.source.summaries[0]
 
 
 LONG = "user,item,rating,note\n" + "".join(f"u{k},a,1,x\n" for k in range(100))
@@ -198,7 +200,7 @@ REFUSED = {
     "holds 2 files": zipped(a=CLEAN, b=CLEAN),
     "JSON": '[{"user": "u", "item": "a", "rating": 1}]',
     "save it as .xlsx": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
-    "is not utf-8 text": bytes(range(256)),
+    "is not UTF-8 text": bytes(range(256)),
     "promises": "%%MatrixMarket matrix coordinate real general\n3 3 9999999999\n1 1 1\n",
 }
 
@@ -238,8 +240,8 @@ def test_matrix_market_counts_from_1_and_keeps_zeros_and_empty_rows(tmp_path):
     "text",
     [
         "Zoë,Heat\nnew,Up\n",
-        "item;user\nHeat;Zoë\nUp;new\n".encode("cp1252"),
-        "picture\tcritic\nHeat\tZoë\nUp\tnew\n".encode("utf-16"),
+        "item;user\nHeat;Zoë\nUp;new\n",
+        "picture\tcritic\nHeat\tZoë\nUp\tnew\n".encode("utf-8-sig"),
         unicodedata.normalize("NFD", ",row,col\n0, Zoë ,Heat\n1,new,Up\n"),
         "Zoë,Heat,3\nnew,Up,4\n",
     ],
@@ -259,9 +261,8 @@ def test_pairs_that_lost_their_zeros_or_gained_a_point(saved):
     assert "1 had" in read_pairs(saved("row,col\n007,5\n8,5\n"), pd.Index(["007", "008"]), pd.Index([5])).summary
 
 
-@pytest.mark.parametrize("encoding", ["cp1250", "utf-8", "utf-16"])
-def test_the_options_for_the_entries_serve_other_files_only_where_they_fit(saved, encoding):
-    path = saved("Łukasz,Up\n".encode(encoding))
+def test_the_separator_of_the_entries_serves_other_files_only_where_it_occurs(saved):
+    path = saved("Łukasz,Up\n".encode("cp1250"))
     assert records(read_pairs(path, pd.Index(["Łukasz"]), COLS, encoding="cp1250", separator="~")) == [["Łukasz", "Up"]]
 
 
@@ -373,7 +374,7 @@ def test_the_reader_takes_a_pipe_and_imports_no_torch():
 
 @pytest.mark.parametrize("gap", ["", ";;\n", " ; ;\n"])
 def test_a_long_file_of_repeated_cells(saved, gap):
-    """Its columns are read as dictionaries, in several chunks. The header and a blank line must not become labels."""
+    """Its columns are read in several chunks. The header and a blank line must not become labels."""
     lines = [f"{k // 500};{'ab'[k % 2]};{'NA' if k == 70 else f'{k % 3},5'}\n" for k in range(500_000)]
     frame = read_entries(saved("".join(["user;item;rating\n", *lines[:99], gap, *lines[99:]]))).frame
     kept = np.delete(np.arange(500_000), 70)
@@ -393,16 +394,6 @@ def test_a_spreadsheets_total_is_no_entry(saved, total):
 
 def test_a_label_may_be_called_total(saved):
     assert records(read_entries(saved("user,item,rating\na,Up,4\nb,Up,2\nb,Total,3\n")))[-1] == ["b", "Total", 3]
-
-
-@pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\n\n7,7,7\n", "\n7,é,7\n", '\n7,"7",7\n', "\n# end\n"])
-@pytest.mark.parametrize("top", ["", "user,item,rating\n", "Ratings\n\nuser,item,rating\n"])
-def test_a_long_plain_file_is_streamed_to_the_same_result(saved, top, ending):
-    text = top + "\n".join(f"{k // 20},{k % 37},{k % 5}" for k in range(1000)) + ending
-    streamed, held = read_entries(saved(text)), read_entries(saved(gzip.compress(text.encode())))
-    pd.testing.assert_frame_equal(streamed.frame, held.frame, check_index_type=False)
-    assert streamed.summary == held.summary
-    assert (delimited.read_plain(pa.py_buffer(text.encode())) is not None) == (ending in ("", "\n"))
 
 
 @pytest.mark.parametrize("count", [3, 1000])

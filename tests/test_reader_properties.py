@@ -6,7 +6,6 @@ import gzip
 import io
 import unicodedata
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -35,12 +34,12 @@ values = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-5, 5).m
 def matrices(draw, labels=typed):
     sides = [draw(st.sampled_from([labels, st.integers(-9, 2**63)])) for _ in range(2)]
     entries = draw(st.lists(st.tuples(*sides, values), min_size=1, max_size=8))
-    padding = [(k, k % 7, 0.5) for k in range(draw(st.sampled_from([0, 70])))]  # long files take Arrow's parser
+    padding = [(k, k % 7, 0.5) for k in range(draw(st.sampled_from([0, 70])))]  # past the lines that decide the layout
     return [[str(row), str(col), value] for row, col, value in [*entries, *padding, *entries]]
 
 
 def read_back(path, **options):
-    frame = read_entries(path, **options).frame
+    frame = read_entries(path, missing=["NA"], **options).frame  # no number is a code
     return [[str(row), str(col), value] for row, col, value in frame.itertuples(index=False)]
 
 
@@ -70,7 +69,7 @@ def test_delimited_text(folder, entries, separator, decimal, encoding, end, quot
         [line[k] for k in order] for line in lines
     )
     (folder / "text").write_bytes(pack(text.getvalue().encode(encoding)))
-    assert read_back(folder / "text", decimal=decimal) == entries
+    assert read_back(folder / "text", decimal=decimal, encoding=encoding) == entries
 
 
 @quick
@@ -99,7 +98,7 @@ def test_parquet_and_workbooks(folder, entries, name):
     writer.write([pd.DataFrame(entries, columns=["row", "col", "prediction"])], folder / name)
     found = read_back(folder / name)
     assert [entry[:2] for entry in found] == [entry[:2] for entry in entries]
-    np.testing.assert_allclose([entry[2] for entry in found], [entry[2] for entry in entries], rtol=1e-14)
+    assert [entry[2] for entry in found] == [entry[2] for entry in entries]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,5 +1,6 @@
 """Nothing is lost, nothing in a file is run, and oversized input is refused in little memory."""
 
+import gc
 import gzip
 import os
 import signal
@@ -53,7 +54,8 @@ def test_a_kill_in_mid_write_leaves_the_old_file(tmp_path, number):
     assert [path.stat().st_size > 0 for path in tmp_path.glob(".*")] == ([True] if number == signal.SIGKILL else [])
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "m.ckpt"])
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.xlsx", "m.ckpt"])
 def test_a_full_disk_leaves_the_old_file_and_no_scratch(tmp_path, model, name):
     from mcdl.io.writer import write
 
@@ -63,6 +65,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_scratch(tmp_path, model, name):
     try:
         with pytest.raises(OSError, match=f"too large.*/{name}"):
             model.save(out) if name == "m.ckpt" else write([FRAME], out)
+        gc.collect()  # a writer that is left open prints a traceback now
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert list(tmp_path.iterdir()) == [out] and out.read_text() == "old"

@@ -1,6 +1,8 @@
 """`mcdl impute`: a wide table, written back with its empty cells filled."""
 
+import codecs
 from argparse import ArgumentParser
+from pathlib import Path
 
 from mcdl.cli import own_data
 
@@ -29,6 +31,13 @@ def main(argv: list[str]) -> None:
         cells = Imputer(args.model, args.seed).fit_transform(cells)
     # The table goes back to the program that saved it, so it keeps its separator and tells Excel its encoding.
     sep = sheet.separator if sheet.separator in (";", "\t", "|") else ","
-    bom = sheet.is_text and not sheet.form.startswith(("ascii,", "utf-8,"))
-    writer.write([table.filled(cells, writer.is_typed(args.out))], args.out, sep, bom=bom, header=bool(sheet.names))
+    bom = bool(sheet.separator) and (bool(args.encoding) or _has_bom(args.table))
+    writer.write([table.filled(cells, args.out)], args.out, sep, bom=bom, header=bool(sheet.names))
     own_data.say(f"filled {count:,} cells, and wrote {args.out}")
+
+
+def _has_bom(path: str) -> bool:
+    if not Path(path).is_file():  # a pipe cannot be read again
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(3) == codecs.BOM_UTF8

@@ -26,10 +26,12 @@ def add_common(parser: ArgumentParser, model: str) -> None:
     parser.add_argument("--model", metavar="NAME", help=f"a recipe, a YAML file or a class path (default: {model})")
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N")
     group = parser.add_argument_group("how the file was saved, where that is not found")
-    group.add_argument("--encoding", metavar="NAME", help="for files that are not Unicode, such as cp1250")
+    group.add_argument("--encoding", metavar="NAME", help="of all the text files, such as cp1252 (default: UTF-8)")
     group.add_argument("--separator", metavar="CHAR", help="one character, tab or ::")
     group.add_argument("--decimal", choices=".,", metavar="MARK", help="the decimal mark, . or ,")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
+    about = "codes for a missing value, such as -999"
+    group.add_argument("--missing", nargs="+", action="extend", default=[], metavar="CODE", help=about)
 
 
 def add_entries(parser: ArgumentParser) -> None:
@@ -69,7 +71,7 @@ def check_files(args: Namespace, inputs: list[str | None], save: str | None = No
 
 
 def reading_options(args: Namespace) -> dict[str, Any]:
-    return {"encoding": args.encoding, "separator": args.separator, "decimal": args.decimal, "tab": args.sheet}
+    return {name: getattr(args, name) for name in ("encoding", "separator", "decimal", "missing")} | {"tab": args.sheet}
 
 
 def say(message: str) -> None:

@@ -23,7 +23,9 @@ class EntriesFile(DataModule):
         test_path: A file of test entries. Without one, `test_fraction` of the entries is drawn from the seed.
         columns: The row, column and value columns, by name or by number from 1. By default they are found.
         duplicates: What to do when a cell has different values.
-        encoding: The encoding of the entries' file, where it is not found; `separator`, `decimal` and `sheet` likewise.
+        encoding: The encoding of all the text files. By default it is UTF-8.
+        separator: The separator, where it is not found; the `decimal` mark and a workbook's `sheet` likewise.
+        missing: Codes that stand for a missing value, such as -999.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class EntriesFile(DataModule):
         separator: str | None = None,
         decimal: str | None = None,
         sheet: str | None = None,
+        missing: list[str | float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,7 +51,7 @@ class EntriesFile(DataModule):
         self.side_files = {"row_graph": row_graph, "col_graph": col_graph}
         self.side_files |= {"row_features": row_features, "col_features": col_features}
         self.options: dict[str, Any] = {"names": columns or (), "encoding": encoding, "separator": separator}
-        self.options |= {"decimal": decimal, "tab": sheet}
+        self.options |= {"decimal": decimal, "tab": sheet, "missing": missing or ()}
 
     @cached_property
     def source(self) -> FileSet:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class FileSet:
     """Reads the files. `side_files` may hold `row_graph`, `col_graph`, `row_features` and `col_features`.
 
-    Options go to `reader.read_entries`. `encoding`, `separator` and `decimal` serve the other files too.
+    Options go to `reader.read_entries`. All but `names` and `tab` serve the other files too.
 
     Attributes:
         labels: For "row" and "col", every label that the files name.
@@ -26,7 +26,7 @@ class FileSet:
 
     def __init__(self, path: PathLike, side_files: dict[str, Any] | None = None, **options: Any) -> None:
         self.path, self.entries = path, reader.read_entries(path, **options)
-        hints = {name: options.get(name) for name in ("encoding", "separator", "decimal")}
+        hints = {name: options.get(name) for name in ("encoding", "separator", "decimal", "missing") if name in options}
         self.summaries = [self.entries.summary]
         self.sides: dict[str, pd.DataFrame] = {}
         self.labels: dict[str, pd.Index] = {}

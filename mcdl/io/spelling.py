@@ -1,5 +1,6 @@
 """Labels in files: the same label must match however each file was saved."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,23 +14,29 @@ FLOAT = r"-?(?:0|[1-9][0-9]{0,14})\.0+|-?[0-9](?:\.[0-9]+)?[eE]\+[0-9]{2}"  # as
 
 def read_labels(sheet: Sheet, column: int, known: pd.Index | None = None) -> pd.Categorical:
     """A column of labels: integers if all are written as such, else text. They are spelled as `known` spells them."""
-    coded = pc.dictionary_encode(sheet.cells[column], "encode").combine_chunks()
-    distinct = coded.dictionary
-    if pa.types.is_floating(distinct.type):
-        distinct = pa.array(distinct.to_pandas().astype("str"))
-    codes, texts = coded.indices.to_numpy(), tidy(distinct.cast(pa.string()).fill_null(""))
-    if (texts == "").any():
-        sheet.fail(int((texts == "")[codes].argmax()), column, "is empty, but a label is needed")
+    coded = pc.dictionary_encode(sheet.cells[column]).combine_chunks()
+    codes, texts = coded.indices.to_numpy(), tidy(coded.dictionary)
+    rounded = "is an id that a spreadsheet has rounded, so different ids may look alike; export the column as text"
+    for bad, problem in (texts == "", "is empty, but a label is needed"), (_is_rounded(texts), rounded):
+        if bad.any():
+            sheet.fail(bad[codes].argmax(), column, problem)
     if texts.str.fullmatch(FLOAT).all() and (known is None or not texts.isin(known).any()):
         numbers = texts.astype(float)
         if (numbers % 1 == 0).all() and (abs(numbers) < 2**53).all() and numbers.is_unique:
             texts = numbers.astype("int64").astype("str")
     if known is not None:
         texts = respell(texts, known)
-    if texts.str.fullmatch(INTEGER).all():
-        texts = texts.astype("int64")
-    merged, distinct = pd.factorize(texts)
-    return pd.Categorical.from_codes(codes if len(distinct) == len(texts) else merged[codes], distinct, validate=False)
+    merged, distinct = pd.factorize(texts.astype("int64") if texts.str.fullmatch(INTEGER).all() else texts)
+    return pd.Categorical.from_codes(merged[codes], distinct, validate=False)
+
+
+def _is_rounded(texts: pd.Index) -> np.ndarray:
+    """Whether an exponent stands for lost digits, as in Excel's 9.78E+12 and C's 1.23457e+06. R's 1e+05 is exact."""
+    rounded = np.array(texts.str.fullmatch(r"[1-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}"), bool)
+    for k in np.flatnonzero(rounded):
+        decimals, exponent = len(texts[k][2:-4]), int(texts[k][-2:])
+        rounded[k] = decimals < exponent and (exponent > 10 or decimals > 4)
+    return rounded
 
 
 def tidy(texts: pa.Array) -> pd.Index:

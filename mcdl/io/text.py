@@ -13,7 +13,7 @@ from mcdl.errors import for_terminal as for_terminal
 from mcdl.io.files import PathLike, replacing
 
 FORMULA = r"'*(?: *[=+\-@]|[\t\r])"  # how a cell that a spreadsheet would run begins, after any apostrophes
-HARMLESS = r"^(?: *[+-]?[\d., ]*(?:[eE][+-]?\d+)?%?|@[\pL\d_.]*)$"  # a signed number, or a handle such as @ann
+HARMLESS = r"^(?: *[+-]?[\d., ]*(?:[eE][+-]?\d+)?%?|@[\pL\d_.]*|[+-]\pL+)$"  # a number, @ann or +ve
 
 
 def for_spreadsheet(texts: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdl.errors import naming, require
-from mcdl.io import formats, headers, numerals
+from mcdl.io import formats, layout
 from mcdl.io.files import PathLike
-from mcdl.io.sheet import AMBIGUOUS, Sheet
+from mcdl.io.numerals import ABSENT
+from mcdl.io.sheet import Sheet
 from mcdl.io.text import from_spreadsheet
 from mcdl.matrix import columns
 
-IDENTIFIER = re.compile(r"(?i:|#|id|index|unnamed: 0|.*[ _-]id)|.*[a-z]I[Dd]")
+IDENTIFIER = re.compile(r"(?i:#|id|index|unnamed: 0|.*[ _-]id)|.*[a-z]I[Dd]")
+CODE = r"^\s*(0\d\d+|-?\d{16,})\s*$"  # a float would lose its leading zeros or its last digits
 
 
 @dataclass(frozen=True)
@@ -34,54 +37,56 @@ class Table:
     decimal: str
     summary: str
 
-    def filled(self, cells: np.ndarray, typed: bool = False) -> pd.DataFrame:
-        """The whole table, with `cells` in the gaps of `numbers`. Other cells stay as they were.
-
-        With `typed`, the numeric columns hold numbers and not text.
-        """
-        parts = {}
-        for k, column in enumerate(self.sheet.cells):
-            if column.type == pa.string():
-                column = from_spreadsheet(column)
-                column = (
-                    _retyped(column) if typed and k not in self.numbers and self.sheet.form != "Parquet" else column
-                )
-            parts[k] = column.to_pandas(integer_object_nulls=True)
+    def filled(self, cells: np.ndarray, path: PathLike) -> pd.DataFrame:
+        """The whole table as it will be written to `path`, with `cells` in the gaps of `numbers`."""
+        sheet, suffix = self.sheet, Path(path).suffix.lower()
+        typed = suffix in (".parquet", ".xlsx")
+        # A workbook's column may mix types, which Parquet cannot hold.
+        stored = sheet.stored if typed and (suffix == ".xlsx" or not sheet.form.startswith("xlsx")) else None
+        if stored is not None:
+            parts = [column for _, column in stored.loc[sheet.lines].reset_index(drop=True).items()]
+        else:
+            texts = map(from_spreadsheet, sheet.cells)
+            parts = [(_retyped(c) if typed else c).to_pandas(integer_object_nulls=True) for c in texts]
         for place, k in enumerate(self.numbers):
-            gaps, is_text = self.numbers[k].isna().to_numpy(), self.sheet.cells[k].type == pa.string()
+            gaps = self.numbers[k].isna().to_numpy()
             rows, new = self.numbers.index[gaps], cells[gaps, place]
-            if is_text and not typed:
-                texts = pc.replace_substring_regex(
-                    pa.array(new).cast(pa.string()), r"\.\d{3}$", r"\00"
-                )  # not thousands
-                parts[k].iloc[rows] = pc.replace_substring(texts, ".", self.decimal).to_pandas().array
-            elif is_text or gaps.any():
-                parts[k] = pd.Series(numerals.parse(self.sheet.cells[k], self.decimal).values, copy=True)
+            if not typed:
+                text = pc.replace_substring_regex(pa.array(new).cast(pa.string()), formats.THREE_DECIMALS, r"\10")
+                new = pc.replace_substring(text, ".", self.decimal).to_pandas().array
+            elif stored is not None and (suffix == ".xlsx" or parts[k].dtype.kind == "f"):
+                parts[k] = parts[k].astype(object) if suffix == ".xlsx" else parts[k].copy()
+            elif gaps.any() or (stored is None and parts[k].dtype.kind != "i"):
+                parts[k] = pd.Series(sheet.parse([k], ABSENT).values[0])
                 parts[k].iloc[self.numbers.index] = self.numbers[k].to_numpy()
+            if gaps.any():
+                parts[k] = parts[k].copy()
                 parts[k].iloc[rows] = new
-        return pd.DataFrame(parts).set_axis(self.sheet.names or range(len(parts)), axis=1)
+        frame = pd.concat(parts, axis=1).set_axis(sheet.names or range(len(parts)), axis=1)
+        if stored is not None and suffix == ".parquet":
+            frame.columns, frame.attrs = stored.columns, stored.attrs
+        return frame
 
 
-def read_table(path: PathLike, keep: Any = (), decimal: str | None = None, **options: Any) -> Table:
+def read_table(path: PathLike, keep: Any = (), **options: Any) -> Table:
     """Read a wide table. Text columns, identifiers and the columns named in `keep` are not modelled."""
     with naming(path):
-        sheet = headers.of_table(formats.load(path, **options))
-        blank = sheet.blank()
+        sheet = layout.rows(formats.load(path, **options))
+        blank, every = sheet.blank(), range(len(sheet.cells))
         require(not blank.all(), "it has a header and nothing below it")
-        names = sheet.names or [str(k + 1) for k in range(len(sheet.cells))]
-        kept = {columns.named(names, name) for name in keep}
-        advice = "; correct it, or pass the column through with --keep"
-        numbers, decimal = numeric_columns(sheet, [k for k in range(len(names)) if k not in kept], decimal, advice)
-        text = [k for k in range(len(names)) if k not in numbers and not _is_empty(sheet.cells[k])]
-        require(numbers.shape[1], f"it has no numeric column among {_titles(sheet, list(range(len(names))))}")
+        kept = {columns.named(sheet.names or [str(k + 1) for k in every], name) for name in keep}
+        advice = ", or pass the column through with --keep"
+        numbers, decimal = numeric_columns(sheet, [k for k in every if k not in kept], advice)
+        require(numbers.shape[1], f"it has no numeric column among {_titles(sheet, list(every))}")
+        text = [k for k in every if k not in numbers and not _is_empty(sheet, k)]
+        empty = [k for k in every if k not in numbers and k not in text and (sheet.name(k) or not sheet.names)]
 
-        # A line of bare separators is a row only if rows have no names; several at the end are a spreadsheet's litter.
-        litter = blank[::-1].argmin()
-        rows = ~blank if text else np.arange(len(sheet)) < len(sheet) - litter * (litter > 1)
-        sheet, numbers = sheet.select(rows), numbers[rows].reset_index(drop=True)
+        # Bare separators below the last row are a spreadsheet's litter, but one such line may be a row of numbers.
+        litter = int(blank[::-1].argmin())
+        if (text or litter > 1 or not sheet.separator) and sheet.form != "Parquet":
+            sheet = sheet[: len(sheet) - litter]
         total = sheet.ends_in_total
-        numbers = numbers[int(sheet.is_rule(0) and len(sheet) > 2) : len(sheet) - total]
-        empty = [k for k in range(len(names)) if k not in numbers and k not in text and names[k]]
+        numbers = numbers[int(sheet.is_rule(0)) : len(sheet) - total]
         notes = [
             f"{path}: {len(sheet):,} rows, {numbers.shape[1]:,} numeric columns and "
             f"{numbers.isna().to_numpy().sum():,} empty cells ({sheet.description})",
@@ -92,48 +97,31 @@ def read_table(path: PathLike, keep: Any = (), decimal: str | None = None, **opt
         return Table(sheet, numbers, decimal, "\n".join(filter(None, notes)))
 
 
-def numeric_columns(sheet: Sheet, among: list[int], decimal: str | None, advice: str = "") -> tuple[pd.DataFrame, str]:
+def numeric_columns(sheet: Sheet, among: list[int], advice: str = "") -> tuple[pd.DataFrame, str]:
     """The columns that hold numbers, and their decimal mark. A few words among many numbers are a mistake."""
     among = [k for k in among if not _is_identifier(sheet, k)]
-    if not among:
-        return pd.DataFrame(), "."
-    typed = [sheet.cells[k] for k in among]
-    if any(column.type != pa.float64() for column in typed):
-        typed = [column.cast(pa.string()) for column in typed]
-    cells = pa.chunked_array([chunk for column in typed for chunk in column.chunks], typed[0].type)
-    if cells.type == pa.string():
-        cells = pc.if_else(pc.is_in(cells, pa.array(numerals.ABSENT)), None, cells)
-    else:
-        cells = pc.if_else(pc.is_nan(cells), None, cells)
-    found = numerals.parse(cells, decimal, sheet.separator == ";")
-    values, missing, ambiguous = (part.reshape(len(among), -1) for part in found[:3])
-    numeric = []
+    found, numeric = sheet.parse(among, ABSENT), {}
     for place, k in enumerate(among):
-        good, stray = ~np.isnan(values[place]) | ambiguous[place], ~np.isfinite(values[place]) & ~missing[place]
-        words = (~good & ~missing[place]).sum()
-        if (
-            not good.any()
-            or words > good.sum()
-            or (words > 0.05 * good.sum() and _distinct(sheet.cells[k], ~good & stray) > 3)
-        ):
-            continue
-        if stray.any():
-            problem = f"is not a finite number{advice}"
-            sheet.fail(int(stray.argmax()), k, AMBIGUOUS if ambiguous[place][stray.argmax()] else problem)
-        numeric.append(place)
-    return pd.DataFrame(values[numeric].T, columns=[among[place] for place in numeric]), found.decimal
+        good = ~np.isnan(found.values[place]) | found.ambiguous[place]
+        words = sheet.cells[k].filter(~good & ~found.missing[place])
+        if good.sum() >= max(1, len(words)) and (len(words) <= 0.05 * good.sum() or len(words.unique()) <= 3):
+            numeric[place] = k
+    return pd.DataFrame(sheet.checked(found, numeric, advice).T, columns=list(numeric.values())), found.decimal
 
 
 def _is_identifier(sheet: Sheet, place: int) -> bool:
-    """A key by its name, or a code such as 00501 by its zeros."""
-    name, column = sheet.names[place] if sheet.names else "unnamed", sheet.cells[place]
-    if IDENTIFIER.fullmatch(name) and (name or (place == 0 and not _is_empty(column))):
+    """A saved index, a key by its name, or a code such as 00501 by its digits."""
+    index = sheet.stored.attrs.get("index_columns", []) if sheet.stored is not None else []
+    if place < len(index) or (
+        sheet.names and (IDENTIFIER.fullmatch(sheet.name(place)) or not (place or sheet.name(0)))
+    ):
         return True
-    return column.type == pa.string() and bool(pc.any(pc.match_substring_regex(column[:1000], r"^0\d\d+$")).as_py())
+    cells = sheet.cells[place]
+    return pc.any(pc.match_substring_regex(cells, CODE)).as_py() and not pc.any(pc.match_substring(cells, ".")).as_py()
 
 
 def _retyped(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text as integers, dates or times, if these are written exactly as it is."""
+    """Text as numbers, dates or times, if these are written exactly as it is."""
     texts = pc.if_else(pc.equal(column, ""), None, column)
     for kind in pa.int64(), pa.date32(), pa.timestamp("s"):
         with suppress(pa.ArrowInvalid):
@@ -142,13 +130,8 @@ def _retyped(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-def _is_empty(column: pa.ChunkedArray) -> bool:
-    texts = pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
-    return bool(pc.all(pc.is_in(texts, pa.array(numerals.ABSENT))).as_py())
-
-
-def _distinct(column: pa.ChunkedArray, where: np.ndarray) -> int:
-    return len(column.filter(pa.array(where)).unique())
+def _is_empty(sheet: Sheet, place: int) -> bool:
+    return pc.all(pc.is_in(pc.utf8_trim_whitespace(sheet.cells[place]), pa.array([*ABSENT, *sheet.missing]))).as_py()
 
 
 def _titles(sheet: Sheet, places: list[int]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -20,6 +21,12 @@ NAMES = {
     "target": "target dst dest destination to tonode node2 trustee followee friend neighbour neighbor",
     "weight": "weight w similarity sim trust strength value score",
 }
+MAIN_VALUES = 10  # so many of the value's names are equally good; the later ones, such as count, may be extras
+EVENT = "rating|rated|review|event|interaction|order|purchase|transaction|visit|created"  # as in review_date
+ID_OR_TIME = re.compile(
+    r"(.* )?(ids?|idx|uuid|key|code|zip|isbn|date|datetime|year|at)|(.* )?(timestamp|ts)( .*)?|id .*"
+    r"|(category|genre|tag|brand|shop|store|session|order|review|transaction)id"
+)
 KEY = "ids?|idx|index|no|number|key"  # userId is a better label than user, and that than userName
 WIDE_HINT = "for a wide table, with a line per row, use `mcdl impute` or PartialMatrix.from_dense"
 
@@ -36,12 +43,25 @@ def rank(name: Any, role: str) -> float | None:
     for penalty, suffix in suffixes:
         if (match := re.fullmatch(f"(.+?)(?:{suffix})", text)) and match[1] in usual:
             return usual.index(match[1]) + penalty
-    return 100 if role == "value" and text.endswith(("rating", "score")) else None
+    qualified = {"value": ".*(rating|score|stars)", "time": f"({EVENT})(time|timestamp|date|datetime|at)|timestamp.*"}
+    return 100 if role in qualified and re.fullmatch(qualified[role], text) else None
+
+
+def is_id_or_time(sample: pd.DataFrame, place: int) -> bool:
+    """Whether a column is an id or a time, by its name or because it holds dates or Unix times."""
+    name, cells = sample.columns[place], sample.iloc[:, place].dropna().astype("str")
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", re.sub(r"[(\[:].*", "", str(name))).strip().lower()
+    dated = cells.str.fullmatch(r"([6-9]|1\d)\d{8}(\d{3})*(\.0)?|\d{1,4}([-/.])\d\d?\4\d{2,4}\b.*")
+    return bool(ID_OR_TIME.fullmatch(words) or rank(name, "time") is not None or (len(cells) and dated.all()))
+
+
+def is_usual(name: Any, roles: Sequence[str] = tuple(NAMES)) -> bool:
+    """Whether a name is a usual one. Single letters do not count: labels look the same."""
+    return len(plain(name)) > 1 and any(rank(name, role) is not None for role in roles)
 
 
 def is_header(names: Sequence[Any], roles: Sequence[str] = tuple(NAMES)) -> bool:
-    """Whether at least two of the names are usual ones. Single letters do not count: labels look the same."""
-    return sum(len(plain(name)) > 1 and any(rank(name, role) is not None for role in roles) for name in names) >= 2
+    return sum(is_usual(name, roles) for name in names) >= 2
 
 
 def find(sample: pd.DataFrame, roles: Sequence[str], given: Sequence[Any] = (), advice: str = "") -> list[int]:
@@ -59,7 +79,8 @@ def find(sample: pd.DataFrame, roles: Sequence[str], given: Sequence[Any] = (), 
     require(len(set(found.values())) == len(found), "one column is named twice")
     spare = [k for k, name in enumerate(names) if k not in found.values() and not _is_index(name, k, names)]
     for role in roles:
-        if role not in found and (place := by_name(names, role, spare)) is not None:
+        among = _value_columns(sample, spare, advice) if role == "value" and role not in found else spare
+        if role not in found and (place := by_name(names, role, among)) is not None:
             found[role] = place
             spare.remove(place)
     if missing := [role for role in roles if role not in found]:
@@ -67,11 +88,34 @@ def find(sample: pd.DataFrame, roles: Sequence[str], given: Sequence[Any] = (), 
         taken = [*found, "time", *([] if len(roles) == 3 else ["value", "weight"])]
         spare = [k for k in spare if sample.iloc[:, k].notna().any() or sample.empty]
         spare = [k for k in spare if all(rank(names[k], role) is None for role in taken)]
-        require(len(spare) >= len(missing), f"found no column for {missing[-1]} among {listing}; {advice}")
+        if missing == ["value"]:
+            spare = [k for k in spare if not is_id_or_time(sample, k)]
         found |= dict(zip(missing, spare, strict=False))
+        never = ", since an id or a time is never the value" * (missing[-1] == "value")
+        enough = len(spare) >= len(missing) and not (never and is_id_or_time(sample, found["value"]))
+        require(enough, f"found no column for {missing[-1]} among {listing}{never}; {advice}")
         doubt = _doubt(sample, found, missing, spare[len(missing) :])
         require(not doubt, f"cannot tell which columns are {', '.join(roles)} among {listing}; {advice}; {WIDE_HINT}")
     return [found[role] for role in roles]
+
+
+def _value_columns(sample: pd.DataFrame, spare: list[int], advice: str) -> list[int]:
+    """The column whose name says that it holds the value, if any. Two with equal claims are an error."""
+    names = list(sample.columns)
+    ranks = {k: score for k in spare if (score := rank(names[k], "value")) is not None}
+    numeric = [k for k in spare if _numbers(sample, k).notna().any()] if ranks else []
+    claims = [k for k in ranks if k in numeric] or list(ranks)
+    if main := [k for k in claims if ranks[k] < MAIN_VALUES]:  # rating beats avg_rating, but not user_rating
+        claims = main + [k for k in claims if re.match("user|my|your", plain(names[k]))]
+    elif len(claims) == 1 and re.match("av[ge]|mean", plain(names[claims[0]])):
+        claims += [k for k in numeric if k > claims[0] and not is_id_or_time(sample, k)]
+    rivals = list(dict.fromkeys(names[k] for k in claims))
+    require(len(rivals) < 2, f"more than one column could be the value: {_listing(rivals)}; {advice}")
+    return claims
+
+
+def _numbers(sample: pd.DataFrame, place: int) -> pd.Series:
+    return pd.to_numeric(sample.iloc[:, place].dropna().astype("str").str.replace(",", "."), errors="coerce")
 
 
 def by_name(names: Sequence[Any], role: str, among: Sequence[int]) -> int | None:
@@ -104,10 +148,7 @@ def _is_index(name: Any, place: int, names: list[Any]) -> bool:
 
 def _doubt(sample: pd.DataFrame, found: dict[str, int], guessed: list[str], unused: list[int]) -> bool:
     """Whether taking columns by position could be wrong, as it would be for a wide table."""
-
-    def numbers(k: int) -> pd.Series:
-        return pd.to_numeric(sample.iloc[:, k].dropna().astype("str").str.replace(",", "."), errors="coerce")
-
+    numbers = partial(_numbers, sample)
     for role in set(guessed) - {"value", "weight"}:
         labels = numbers(found[role])
         if labels.notna().all() and ((labels % 1 != 0).any() or (len(guessed) > 2 and len(labels) < len(sample))):
