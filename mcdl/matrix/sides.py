@@ -61,18 +61,20 @@ def numbers(values: Any, what: str) -> np.ndarray:
 def read_side(name: str, entry_labels: Any, fixed: Any, graph: Any, features: Any) -> Side:
     """Without `fixed` labels, a label that only the graph or the features name is added, with no entries."""
     named = {"entries": labels.encode(entry_labels)}
-    if graph is not None:
-        sources, targets, weights = _edges(graph, f"{name}_graph")
-        named |= {"sources": labels.encode(sources), "targets": labels.encode(targets)}
+    given = named["entries"][1] if fixed is None else labels.encode(fixed)[1]
+    require(fixed is None or len(given) == len(fixed), f"the {name} labels are not distinct")
     if isinstance(features, pd.DataFrame):
+        features = _indexed_by_label(features, given, name)
         named["features"] = labels.encode(features.index)
         require(len(named["features"][1]) == len(features), f"{name}_features lists a label twice")
+    if graph is not None:
+        sources, targets, weights, size = _edges(graph, f"{name}_graph")
+        if size is not None and len(sources):
+            so_far = labels.union(*(distinct for _, distinct in named.values())) if fixed is None else given
+            sources, targets = _node_labels(np.stack([sources, targets]), size, so_far, fixed is not None, name)
+        named |= {"sources": labels.encode(sources), "targets": labels.encode(targets)}
 
-    if fixed is None:
-        known = labels.union(*(distinct for _, distinct in named.values()))
-    else:
-        known = labels.encode(fixed)[1]
-        require(len(known) == len(fixed), f"the {name} labels are not distinct")
+    known = labels.union(*(distinct for _, distinct in named.values())) if fixed is None else given
     found = {}
     for part, (codes, distinct) in named.items():
         places = labels.positions(known, distinct)
@@ -98,30 +100,97 @@ def read_side(name: str, entry_labels: Any, fixed: Any, graph: Any, features: An
     return Side(found["entries"], known, graph, None if features is None else _features(features, name, len(known)))
 
 
-def _edges(graph: Any, what: str) -> tuple[Any, Any, np.ndarray]:
+def _indexed_by_label(features: pd.DataFrame, known: pd.Index, name: str) -> pd.DataFrame:
+    """An unnamed index of integers may be mere line numbers. A column of ids that fits as well takes its place."""
+    if features.index.name is not None or features.index.dtype.kind != "i":
+        return features
+
+    def matches(ids: Any) -> int:
+        return int((labels.positions(labels.encode(ids)[1], known) >= 0).sum())
+
+    best, by_index = None, matches(features.index)
+    most = by_index
+    for k, (title, column) in enumerate(features.items()):
+        usual = columns.is_usual(title, ("row", "col")) or columns.plain(title) == "id"
+        if not (usual or k == 0 or column.dtype.kind == "O" or columns.plain(title).endswith("id")):
+            continue
+        count, is_text = matches(column.dropna()), column.dtype.kind == "O"
+        if not count or count < most or not (column.is_unique or (usual and count > most)):
+            continue
+        if usual or is_text or column.tolist() == features.index.tolist():
+            best, most = (k, count) if best is None or count > most else (best, most)
+        elif (
+            best is None and column.dtype.kind in "iu" and len(column) > 2 and isinstance(features.index, pd.RangeIndex)
+        ):
+            advice = f"call set_index({title!r}) if it does, and rename_axis({name!r}) if the index does"
+            raise InputError(f"{name}_features {title!r} may hold the labels; {advice}")
+    return features if best is None else features.set_index(features.columns[best])
+
+
+def _node_labels(nodes: np.ndarray, size: int, known: pd.Index, ordered: bool, name: str) -> np.ndarray:
+    """The labels of a graph's numbered nodes. A number is either a label or a position in `known`.
+
+    Args:
+        nodes: (2, E) each edge's ends.
+        size: The number of nodes, or 0 if the graph does not say.
+        known: The side's labels.
+        ordered: Whether the user gave `known`, and so its order.
+        name: "row" or "col".
+    """
+    count, values = len(known), pd.to_numeric(known, errors="coerce").to_numpy(float)
+    if np.array_equal(values if ordered else np.sort(values), np.arange(count)):
+        return nodes  # both readings agree
+    all_known = np.isin(nodes, values).all()
+    if size:
+        every_label_is_a_node = ((values >= 0) & (values < size)).all()
+        by_label, by_position = every_label_is_a_node or (all_known and size != count), size == count
+    else:
+        by_position = nodes.min() >= 0 and nodes.max() < count
+        if not ordered and values.min() == 0 and values.max() < 2 * count:
+            by_position = False  # the labels count from 0 too, and some have no entry
+        by_label = all_known or not by_position
+    if by_label != by_position and (by_label or ordered):
+        return nodes if by_label else known.to_numpy()[nodes]
+    order = "" if ordered else f", or list the nodes' labels in order as {name}_labels"
+    raise InputError(
+        f"cannot tell which {name} each node of {name}_graph is: the nodes are numbered from 0, and the labels are "
+        f"{', '.join(map(repr, known[:3].tolist()))}, ...; give the graph as (sources, targets) in labels{order}"
+    )
+
+
+def _edges(graph: Any, what: str) -> tuple[Any, Any, np.ndarray, int | None]:
+    """Sources, targets and weights; and if the nodes are numbered, as SciPy and PyG do, how many there are, or 0."""
+    size = None
     if hasattr(graph, "edge_index"):
         weights = getattr(graph, "edge_weight", None)
-        graph = (*graph.edge_index, *([] if weights is None else [weights]))
+        if weights is None and (weights := getattr(graph, "edge_attr", None)) is not None:
+            require(weights.numel() == len(weights), f"{what} has several numbers in edge_attr; set its edge_weight")
+        size = graph.num_nodes if hasattr(graph, "keys") and {"num_nodes", "x"} & {*graph.keys()} else 0
+        graph = (*graph.edge_index.cpu(), *([] if weights is None else [weights.flatten()]))
     elif isinstance(graph, Tensor) and graph.layout != torch.strided:
-        graph = graph.to_sparse_coo()
-        graph = (*graph._indices(), graph._values())
+        graph = graph.to_sparse_coo().cpu()
+        size, graph = max(graph.shape), (*graph._indices(), graph._values())
     elif hasattr(graph, "tocoo"):
         graph = graph.tocoo()
-        graph = (graph.row, graph.col, graph.data)
+        size, graph = max(graph.shape), (graph.row, graph.col, graph.data)
     elif isinstance(graph, pd.DataFrame):
         roles = ("source", "target", "weight")[: max(2, graph.shape[1])]
         places = columns.find(graph.head(200), roles, advice=f"give {what} as (sources, targets, weights)")
         graph = [graph.iloc[:, place] for place in places]
     elif isinstance(graph, np.ndarray | Tensor) and graph.shape == (len(graph),) * 2 and len(graph) > 2:
         raise InputError(f"{what} looks like an adjacency matrix; give it as a sparse one, with scipy.sparse.coo_array")
+    elif isinstance(graph, Tensor) and not graph.is_floating_point():
+        size, graph = 0, graph.cpu()
     elif len(graph) == 2 and np.ndim(graph[0]) == 2:
-        graph = (*graph[0], graph[1])
+        size, graph = (
+            (0, (*graph[0].cpu(), graph[1])) if isinstance(graph[0], Tensor) else (None, (*graph[0], graph[1]))
+        )
     shaped = len(graph) in (2, 3) and len({len(labels.as_vector(part)) for part in graph}) == 1
     require(shaped, f"{what} must be (sources, targets) or (sources, targets, weights), all of one length")
     weights = numbers(graph[2], f"the weights of {what}") if len(graph) == 3 else np.ones(len(graph[0]))
     usable = (weights >= 0) & (weights <= np.finfo(np.float32).max)
     require(usable.all(), f"the weights of {what} must be finite and not negative, got {weights[~usable][:1]}")
-    return graph[0], graph[1], weights
+    return graph[0], graph[1], weights, size
 
 
 def _features(features: Any, name: str, size: int) -> Tensor:
