@@ -148,6 +148,8 @@ def _as_table(X: Any) -> Any:
             require(len(row) == len(X[0]), f"row {k} has {len(row)} cells, but row 0 has {len(X[0])}")
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+    if isinstance(X, list | tuple | np.ndarray) and (cells := np.asarray(X)).dtype == object:
+        X = np.where(pd.isna(cells), np.nan, cells)  # pd.NA is no float
     try:
         return check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False)
     except ValueError as error:

@@ -162,3 +162,8 @@ def test_bad_tables_are_refused_with_the_place(table, message):
 def test_other_columns_at_transform_are_refused(imputer, table, message):
     with pytest.raises(InputError, match=message):
         imputer.transform(table)
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_pandas_na_in_an_array_is_missing(kind):
+    assert Imputer("mean").fit_transform(kind([[1, pd.NA], [3, 4], [None, 6]])).tolist() == [[1, 5], [3, 4], [2, 6]]
