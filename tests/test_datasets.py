@@ -7,6 +7,7 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -48,6 +49,8 @@ def server(monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for module in movielens, monti:
             monkeypatch.setattr(module, "URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(movielens, "MIRROR", f"{movielens.URL}/mirror")
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
         yield server
         server.shutdown()
 
@@ -144,6 +147,23 @@ def test_a_bad_download_leaves_nothing_and_says_where_the_archive_goes(name, fau
     offer(name)
     server.cut = None
     assert len(MovieLens(name).given) == 36
+
+
+@pytest.mark.parametrize("first", [None, b"<html>Please log in</html>"])
+def test_retries_and_then_takes_the_same_bytes_from_the_mirror(first, offer, server, monkeypatch, capsys):
+    server.files["/mirror/ml-1m.zip"], server.files["/ml-1m.zip"] = offer("ml-1m"), first
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert len(MovieLens("ml-1m").given) == 36
+    assert server.requests == ["/ml-1m.zip"] * 3 + ["/mirror/ml-1m.zip"] and "100%" in capsys.readouterr().err
+
+
+def test_a_failed_download_gives_each_addresss_whole_cause(server, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError("Max retries exceeded " * 20 + "certificate has expired")
+
+    monkeypatch.setattr("requests.get", refuse)
+    with pytest.raises(mcdl.InputError, match=r"ml-1m.zip: .*has expired\n.*mirror/ml-1m.zip: .*has expired\n"):
+        MovieLens("ml-1m").prepare_data()
 
 
 def test_uses_an_archive_that_was_put_there_by_hand(offer, server):
