@@ -38,7 +38,7 @@ def records(reading):
 
 def filled_with_half(source, out, **options):
     table = read_table(source, **options)
-    writer.write([table.filled(table.numbers.fillna(0.5).to_numpy(), out)], out, header=bool(table.sheet.names))
+    writer.write([table.filled(np.nan_to_num(table.cells, nan=0.5), out)], out, header=bool(table.sheet.names))
     return out
 
 
@@ -126,6 +126,11 @@ def test_the_header_of_embeddings_is_no_label(file, top):
     assert read_features(file(top + "1,0.5,7\n2,1.5,8\n"), ITEMS, "col").frame.index.tolist() == [1, 2]
 
 
+def test_prices_and_shares_are_numeric_features(file):
+    text = 'item,price,share\n1,"$1,250.50",45%\n2,-$3,7 %\n'
+    assert read_features(file(text), ITEMS, "col").frame.to_numpy().tolist() == [[1250.5, 45], [-3, 7]]
+
+
 def test_a_list_of_names_is_not_split_at_its_spaces(file):
     assert records(read_rows(file("Ann Lee\nBob Ray\n"), pd.Index(["Ann Lee", "Bob Ray"]))) == [
         ["Ann Lee"],
@@ -134,7 +139,16 @@ def test_a_list_of_names_is_not_split_at_its_spaces(file):
 
 
 @pytest.mark.parametrize(
-    "time", ["1706659200", "1706659200000", "1706659200000000000", "20240131", "2024-01-31T01:00+01:00", "31 Jan 2024"]
+    "time",
+    [
+        "1706659200",
+        "1706659200000",
+        "1706659200000000000",
+        "20240131",
+        "45322",
+        "2024-01-31T01:00+01:00",
+        "31 Jan 2024",
+    ],
 )
 def test_times_are_seconds(file, time):
     reading = read_entries(file(f"user,item,rating,review_date\na,b,1,{time}\na,c,,{time}\na,d,2,\n"))
@@ -208,11 +222,13 @@ def test_parquet_keeps_its_index_and_its_types(tmp_path, index):
         "kind": pd.Categorical(["u", None, "u"]),
         "note": ["'=a", None, ""],
         "when": pd.to_datetime([1, None, 2], utc=True),
+        "ok": pd.array([True, None, False], "boolean"),
+        "took": pd.to_timedelta([1, None, 2], "s"),
         "tags": [["a"], None, []],
     }
     (frame := pd.DataFrame(columns).set_axis(index)).to_parquet(source := tmp_path / "in.parquet")
     found = pd.read_parquet(filled_with_half(source, tmp_path / "out.parquet"))
-    expected = pd.read_parquet(source).assign(x=frame["x"].fillna(0.5), count=[1, 0.5, 3])
+    expected = pd.read_parquet(source).assign(x=frame["x"].fillna(0.5), count=[1, 0.5, 3], ok=frame["ok"].fillna(False))
     pd.testing.assert_frame_equal(found, expected, check_exact=True, check_index_type="equiv")
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet")["big"].to_pylist() == [2**60 + 1, None, 2**60 + 2]
     assert len(read_table(filled_with_half(source, tmp_path / "out.xlsx")).numbers) == 3
@@ -225,5 +241,7 @@ def test_a_workbook_keeps_each_cells_type(tmp_path):
     for row in [("Title",), *rows]:
         book.active.append(row)
     book.save(source := tmp_path / "in.xlsx")
-    found = openpyxl.load_workbook(filled_with_half(source, tmp_path / "out.xlsx", keep=["code"])).active.values
-    assert list(found) == [*rows[:2], (0.5, 0.5, None, None, None), (3, 0.5, "a", False, None)]
+    found = openpyxl.load_workbook(
+        filled_with_half(source, tmp_path / "out.xlsx", types={"code": "text"})
+    ).active.values
+    assert list(found) == [*rows[:2], (0.5, 0.5, None, False, None), (3, 0.5, "a", False, None)]

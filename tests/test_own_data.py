@@ -229,3 +229,21 @@ def test_impute_keeps_the_types_of_a_typed_file(run, kind):
     run("impute", f"in.{kind}", "--model", "mean", out=f"out.{kind}")
     found = pd.read_parquet("out.parquet") if kind == "parquet" else pd.read_excel("out.xlsx")
     pd.testing.assert_frame_equal(found, frame.fillna({"x": 2.0625}))
+
+
+def test_impute_invents_no_key_unless_it_is_told_to(run):
+    lines = run("impute", INPUTS / "keys.csv", "--model", "mean")
+    assert lines[2:5] == [["102", "", "51", "80"], ["", "60614", "40", "70.2"], ["104", "30301", "29", "72.4"]]
+    assert "numbers: 'age', 'weight'" in run.said and "keys, passed through: 'subject', 'zip'" in run.said
+    lines = run("impute", INPUTS / "keys.csv", "--model", "mean", "--types", "subject=number", "weight=key")
+    assert (lines[3][0], lines[4][3]) == ("103", "")
+    run("impute", INPUTS / "keys.csv", "--types", "age=boolean", status=1)
+    assert "'age' cannot be a boolean" in run.said
+
+
+def test_impute_fills_booleans_in_their_own_spelling(run):
+    assert run("impute", INPUTS / "boolean-gaps.csv", "--model", "mean")[3] == ["41", "204", "TRUE"]
+    lines = [f"{k},{'' if k in (3, 56) else 'yes' if k > 30 else 'no'}" for k in range(60)]
+    Path("in.csv").write_text("\n".join(["age,retired", *lines]))
+    found = run("impute", "in.csv")
+    assert (found[4], found[57]) == (["3", "no"], ["56", "yes"])

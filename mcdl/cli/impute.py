@@ -5,27 +5,34 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from mcdl.cli import own_data
+from mcdl.errors import require
 
 MODEL = "table"
 
 
 def main(argv: list[str]) -> None:
-    parser = ArgumentParser("mcdl impute", description="Fill the empty cells of a wide table's numeric columns.")
+    parser = ArgumentParser("mcdl impute", description="Fill the empty cells of a wide table's numbers and booleans.")
     parser.add_argument("table", metavar="TABLE", help="a line per example, and a column per variable")
     own_data.add_common(parser, MODEL)
     parser.add_argument("--keep", nargs="+", default=(), metavar="COLUMN", help="columns to pass through, as text is")
+    about = "correct a column's type: number, boolean, key or text"
+    parser.add_argument("--types", nargs="+", default=(), metavar="COLUMN=TYPE", help=about)
     args = parser.parse_args(argv[1:])
     args.model = args.model or MODEL
     own_data.check_files(args, [args.table])
 
+    import numpy as np
+
     from mcdl.io import writer
     from mcdl.io.wide import read_table
 
-    table = read_table(args.table, args.keep, **own_data.reading_options(args))
+    require(all("=" in pair for pair in args.types), "--types takes COLUMN=TYPE, such as zip=key")
+    types = dict(pair.rsplit("=", 1) for pair in args.types) | dict.fromkeys(args.keep, "text")
+    table = read_table(args.table, types, **own_data.reading_options(args))
     own_data.say(table.summary)
-    sheet, cells = table.sheet, table.numbers.to_numpy()
+    sheet, cells = table.sheet, table.cells
     writer.check(args.out, len(sheet), len(sheet.cells))
-    if count := table.numbers.isna().to_numpy().sum():
+    if count := np.isnan(cells).sum():
         from mcdl.imputer import Imputer
 
         cells = Imputer(args.model, args.seed).fit_transform(cells)

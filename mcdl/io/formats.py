@@ -169,7 +169,8 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_timestamp(column.type):
         return pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?\.0+$| 00:00:00$", "")
     with suppress(pa.ArrowException):
-        return column.cast(pa.string())
+        if not pa.types.is_duration(column.type):  # which would pass for a number
+            return column.cast(pa.string())
     return pa.chunked_array([[None if cell is None else str(cell) for cell in column.to_pylist()]], pa.string())
 
 

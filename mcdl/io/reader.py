@@ -20,6 +20,7 @@ from mcdl.io.spelling import read_labels
 from mcdl.matrix import columns, labels
 
 MAX_CATEGORIES = 200
+AMOUNT = r"^(-?)\p{Sc}? ?([-\d.,]+)\pZ?[\p{Sc}%]?$"  # a feature may be $1,250 or 45%
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,9 @@ def read_features(path: PathLike, known: pd.Index, side: str, **options: Any) ->
         place = _label_column(sheet, side)
         index = pd.Index(np.asarray(read_labels(sheet, place, known)))
         others = [k for k in range(len(sheet.cells)) if k > place or (k < place and sheet.name(k))]  # no saved index
-        numbers = wide.numeric_columns(sheet, [k for k in others if ":token" not in sheet.name(k)])[0].set_axis(index)
+        amounts = replace(sheet, cells=[pc.replace_substring_regex(c, AMOUNT, r"\1\2") for c in sheet.cells])
+        measured = [k for k in others if ":token" not in sheet.name(k) and not wide.is_key(sheet, k)]
+        numbers = wide.numeric_columns(amounts, measured)[0].set_axis(index)
         merged = numbers.groupby(level=0, sort=False).first()
         for line, k in np.argwhere(numbers.notna() & (numbers != merged.loc[index]))[:1]:
             sheet.fail(line, numbers.columns[k], f"differs from an earlier number for {str(index[line])!r}")
@@ -159,6 +162,7 @@ def _find(sheet: Sheet, roles: Sequence[str], names: Sequence[Any], advice: str)
     require(count >= len(roles), f"it needs columns for {', '.join(roles)}, but has {count}{hint}")
     numbers = {str(k): name for k, name in enumerate(sample.columns, 1)}
     if names and all(str(name) in numbers and name not in (sheet.names or []) for name in names):
+        require(len({*names}) == len(names), "one column is named twice")
         return [int(name) - 1 for name in names]
     return columns.find(sample, roles, [name if name in sample else numbers.get(name, name) for name in names], advice)
 

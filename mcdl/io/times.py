@@ -10,6 +10,8 @@ from pandas.tseries.api import guess_datetime_format
 from mcdl.io.numerals import ABSENT
 from mcdl.io.sheet import Sheet
 
+EXCEL_1970 = 25569  # a spreadsheet counts days from 1900
+
 
 def read_times(times: Sheet) -> np.ndarray:
     """A sheet's one column of dates or numbers as seconds, with NaN for an empty cell."""
@@ -17,6 +19,8 @@ def read_times(times: Sheet) -> np.ndarray:
     values, missing = found.values[0], found.missing[0]
     if (np.isfinite(values) | missing).all():
         given = values[~missing]
+        if "date" in times.name(0).lower() and ((given > EXCEL_1970) & (given < 3 * EXCEL_1970)).all():
+            return (values - EXCEL_1970) * 86400
         if not len(given) or not ((given > 19e6) & (given < 21e6) & (given % 100 < 32)).all():  # as 20240131 is
             digits = np.log10(max(1, given.max(initial=0)))
             return values / 1000 ** max(0, (digits - 8) // 3)  # Unix time also comes in milli- to nanoseconds

@@ -23,17 +23,15 @@ NAMES = {
 }
 MAIN_VALUES = 10  # so many of the value's names are equally good; the later ones, such as count, may be extras
 EVENT = "rating|rated|review|event|interaction|order|purchase|transaction|visit|created"  # as in review_date
-ID_OR_TIME = re.compile(
-    r"(.* )?(ids?|idx|uuid|key|code|zip|isbn|date|datetime|year|at)|(.* )?(timestamp|ts)( .*)?|id .*"
-    r"|(category|genre|tag|brand|shop|store|session|order|review|transaction)id"
-)
+ID = r"(.* )?(ids?|idx|uuid|key|code|zip|zipcode|postcode|isbn)|id .*|(category|genre|tag|shop|store|session|order)id"
+TIME = r"(.* )?(date|datetime|year|at)|(.* )?(timestamp|ts)( .*)?"
 KEY = "ids?|idx|index|no|number|key"  # userId is a better label than user, and that than userName
 WIDE_HINT = "for a wide table, with a line per row, use `mcdl impute` or PartialMatrix.from_dense"
 
 
 def plain(name: Any) -> str:
     """A name without case, punctuation, units in brackets or a RecBole type: "User ID" and userId are equal."""
-    return re.sub(r"[\W_]", "", re.sub(r"[(\[].*|:(token|float)$", "", str(name))).casefold()
+    return words(name).replace(" ", "")
 
 
 def rank(name: Any, role: str) -> float | None:
@@ -47,12 +45,20 @@ def rank(name: Any, role: str) -> float | None:
     return 100 if role in qualified and re.fullmatch(qualified[role], text) else None
 
 
+def words(name: Any) -> str:
+    """A name as plain words: userID and "User_id (raw)" are both "user id"."""
+    return (
+        re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", re.sub(r"[(\[].*|:(token|float)$", "", str(name))).strip().casefold()
+    )
+
+
 def is_id_or_time(sample: pd.DataFrame, place: int) -> bool:
     """Whether a column is an id or a time, by its name or because it holds dates or Unix times."""
     name, cells = sample.columns[place], sample.iloc[:, place].dropna().astype("str")
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", re.sub(r"[(\[:].*", "", str(name))).strip().lower()
     dated = cells.str.fullmatch(r"([6-9]|1\d)\d{8}(\d{3})*(\.0)?|\d{1,4}([-/.])\d\d?\4\d{2,4}\b.*")
-    return bool(ID_OR_TIME.fullmatch(words) or rank(name, "time") is not None or (len(cells) and dated.all()))
+    return bool(
+        re.fullmatch(f"{ID}|{TIME}", words(name)) or rank(name, "time") is not None or (len(cells) and dated.all())
+    )
 
 
 def is_usual(name: Any, roles: Sequence[str] = tuple(NAMES)) -> bool:

@@ -162,9 +162,10 @@ def _edges(graph: Any, what: str) -> tuple[Any, Any, np.ndarray, int | None]:
     """Sources, targets and weights; and if the nodes are numbered, as SciPy and PyG do, how many there are, or 0."""
     size = None
     if hasattr(graph, "edge_index"):
-        weights = getattr(graph, "edge_weight", None)
-        if weights is None and (weights := getattr(graph, "edge_attr", None)) is not None:
-            require(weights.numel() == len(weights), f"{what} has several numbers in edge_attr; set its edge_weight")
+        weights: Any = getattr(graph, "edge_weight", None)
+        weights = getattr(graph, "edge_attr", None) if weights is None else weights
+        single = weights is None or weights.numel() == len(weights)
+        require(single, f"{what} has several numbers for each edge in edge_attr; set its edge_weight")
         size = graph.num_nodes if hasattr(graph, "keys") and {"num_nodes", "x"} & {*graph.keys()} else 0
         graph = (*graph.edge_index.cpu(), *([] if weights is None else [weights.flatten()]))
     elif isinstance(graph, Tensor) and graph.layout != torch.strided:
@@ -196,5 +197,5 @@ def _edges(graph: Any, what: str) -> tuple[Any, Any, np.ndarray, int | None]:
 def _features(features: Any, name: str, size: int) -> Tensor:
     table = torch.tensor(numbers(features, f"{name}_features"))
     require(table.ndim == 2 and len(table) == size, f"{name}_features must have shape ({size}, k)")
-    require(not table.isinf().any(), f"{name}_features holds an infinite value")
+    require(not table.float().isinf().any(), f"{name}_features holds a value that is infinite, or too large")
     return table.where(~table.isnan(), table.nanmean(0).nan_to_num()).float()
