@@ -1,5 +1,6 @@
 """What Lightning and mcdl add to a bare torch loop, over one whole fit of a recipe on ML-100K."""
 
+import itertools
 import time
 
 import common
@@ -8,7 +9,6 @@ import pandas as pd
 import torch
 
 import mcdl
-from mcdl.models.base.batches import Batches
 from mcdl.models.base.completer import cosine_schedule
 from mcdl.models.base.settings import instantiate
 
@@ -20,12 +20,12 @@ def bare(name: str, matrix: mcdl.PartialMatrix) -> int:
     """The same build, batches, optimiser, schedule and steps, without Lightning."""
     model = instantiate(mcdl.recipes.read(name)["model"])
     model.attach(matrix, 0)
-    batches = Batches(model)
+    batches = itertools.cycle(model.configure_sampler())
     optimizer = torch.optim.AdamW(model.parameters(), model.lr, weight_decay=model.weight_decay, fused=True)
     schedule = cosine_schedule(optimizer, model.budget) if model.schedule == "cosine" else None
     for step in range(model.budget):
         model.step_count = step
-        batch = next(iter(batches))
+        batch = next(batches)
         if isinstance(model, mcdl.Solver):
             with torch.no_grad():
                 model.sweep(batch)

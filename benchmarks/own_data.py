@@ -21,7 +21,6 @@ import torch
 
 import mcdl
 from mcdl.io.text import write_csv
-from mcdl.models.base.top_k import take_rows
 
 # Reading runs in a process of its own, so that its peak memory is its own. Imports are not timed.
 READ = """
@@ -86,7 +85,7 @@ def fold_in(name, dataset, validation):
     given, held = (data.train, data.val) if validation else (data.given, data.test)
     order = torch.from_numpy(np.random.default_rng(0).permutation(given.shape[0]))
     late, early = (part.sort().values for part in order.tensor_split([len(order) // 10]))
-    newcomers, others = (take_rows(given, rows, given.row_labels[rows.numpy()]) for rows in (late, early))
+    newcomers, others = (given.take_rows(rows, given.row_labels[rows.numpy()]) for rows in (late, early))
     held = held.to_frame()
     held = held[held["row"].isin(newcomers.row_labels) & held["col"].isin(given.col_labels)]
 
@@ -96,7 +95,7 @@ def fold_in(name, dataset, validation):
     model = mcdl.fit(name, others).cpu()
     cells = model.fold_in(newcomers)
     folded = rmse(cells.to_numpy()[cells.index.get_indexer(held["row"]), cells.columns.get_indexer(held["col"])])
-    singles = [take_rows(newcomers, torch.tensor([k])) for k in range(30)]
+    singles = [newcomers.take_rows(torch.tensor([k])) for k in range(30)]
     latency = np.median([seconds(lambda one=one: model.fold_in(one), 1) for one in singles])
     print(f"{name}: folded in {folded:.4f}, {1000 * latency:.1f} ms", flush=True)
     full = rmse(mcdl.fit(name, given).predict(held["row"], held["col"]))

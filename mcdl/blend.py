@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from scipy.optimize import nnls
@@ -14,9 +15,10 @@ from mcdl import recipes
 from mcdl.data.base import InMemory
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Completer
+from mcdl.models.base import Completer, prediction
 from mcdl.models.base.settings import instantiate
 from mcdl.models.solver import Solver
+from mcdl.nn.likelihoods import Gaussian
 from mcdl.nn.sparse import Entries, SparseMatrix
 from mcdl.training import MIN_VALIDATION_ENTRIES, free_finished_fits, refit, select
 from mcdl.training.callbacks import SaveProgress
@@ -54,15 +56,18 @@ class Blend(Solver):
         self.runs, self.holdout = list(runs or [1] * len(members)), holdout
         require(len(self.runs) == len(members) > 0 and min(self.runs) > 0, "give members, and a run or more for each")
         self.templates = [_model(member) for member in members]
-        self._given["members"] = self.templates  # a checkpoint must not depend on what a recipe's name means later
+        self._chosen.given["members"] = (
+            self.templates
+        )  # a checkpoint must not depend on what a recipe's name means later
         self.side_information = tuple({kind: 0 for model in self.templates for kind in model.side_information})
 
     def build(self, matrix: PartialMatrix) -> None:
         self.shared = replace(self.matrix, values=matrix.values.cpu().double())
         self.owners = [k for k, runs in enumerate(self.runs) for _ in range(runs)]
-        self.members = nn.ModuleList(self.templates[k].clone() for k in self.owners)
-        for run, member in enumerate(self.members):
-            member.attach(self.shared, 1000 * self.seed + run, matrix.values.device)
+        self.members = nn.ModuleList(
+            self.templates[k].attached_copy(self.shared, 1000 * self.seed + run, matrix.values.device)
+            for run, k in enumerate(self.owners)
+        )
         self.members.requires_grad_(False)
         self._finished: dict[str, list[Any]] = {}  # during the sweep, each job's results so far
         self.register_buffer("weights", torch.tensor([1 / len(self.runs) / self.runs[k] for k in self.owners]))
@@ -70,6 +75,9 @@ class Blend(Solver):
         self.register_buffer("error", torch.ones(()))
 
     def sweep(self, entries: Entries) -> None:
+        self.trainer.should_stop = True
+        if self.step_count:
+            return
         options: dict[str, Any] = {"accelerator": self.device.type, "devices": 1}
         if self.device.type == "cuda":
             options["devices"] = [self.device.index]
@@ -82,9 +90,9 @@ class Blend(Solver):
             return found.summary(), found.predictions
 
         def final_fit(run: int) -> tuple[dict[str, Tensor], int]:
-            member = self.members[run].clone()
-            member.selection = selections[self.owners[run]]
-            return refit(member, self.shared, self.members[run].seed, **options).state_dict(), member.step_count
+            member, selection = self.members[run].clone(), selections[self.owners[run]]
+            refit(member, self.shared, self.members[run].seed, selection, **options)
+            return member.state_dict(), member.step_count
 
         if len(data.val) >= MIN_VALIDATION_ENTRIES:
             found = self._share_out(first_fit, len(self.templates))
@@ -96,7 +104,7 @@ class Blend(Solver):
         for run, (state, steps) in enumerate(self._share_out(final_fit, len(self.members))):
             self.members[run].load_state_dict(state)
             self.steps[run] = steps
-        self._finished, self.trainer.should_stop = {}, True
+        self._finished = {}
 
     def _share_out(self, job: Callable[[int], Any], count: int) -> list[Any]:
         """The results of jobs 0 to `count` - 1 on every rank. In each round, every rank runs one."""
@@ -132,35 +140,39 @@ class Blend(Solver):
 
     @property
     def has_factors(self) -> bool:
-        return all(member.has_factors for member in self.templates)
+        """Where every member's predictions are a product of factors, so are the blend's."""
+        return all(m.has_factors and type(m.likelihood) is Gaussian and m.scaling != "rows" for m in self.members)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         left, right = [], []
         cols = torch.arange(self.shared.shape[1], device=self.device)
         for weight, member in self._weighted():
-            u, v = member.factors()
-            centre, scale = member.scaler.of(cols)
+            (u, v), scaler = member.factors(), member.likelihood.scaler
+            centre, scale = (
+                scaler.at(x, None, cols).expand_as(cols)[:, None].float() for x in (scaler.centre, scaler.scale)
+            )
             left.append(weight * F.pad(u, (0, 1), value=1.0))
-            right += [v * scale[:, None].float(), centre[:, None].float()]
+            right += [v * scale, centre]
         return torch.cat(left, 1), torch.cat(right, 1)
 
-    def forward(self, rows: Tensor, cols: Tensor) -> Tensor:
-        return super().forward(rows, cols) if self.has_factors else self.cold(rows, cols)
+    def forward(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
+        return super().forward(rows, cols) if self.has_factors else self.cold(rows, cols, times)
 
-    def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
-        return torch.stack([weight * member.estimate(rows, cols) for weight, member in self._weighted()]).sum(0).float()
+    def cold(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
+        return torch.stack([w * member.estimate(rows, cols, times) for w, member in self._weighted()]).sum(0).float()
 
-    def deviation(self, rows: Tensor, cols: Tensor) -> Tensor:
+    def deviation(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
         """That of the members that have one; without any, the blend's RMSE on its held-out entries."""
-        spreads = [m.scaler.restore_spread(m.deviation(rows, cols), cols) for m in self.members if m.has_std]
+        spreads = [member.estimate_std(rows, cols, times) for member in self.members if member.has_std]
         return torch.stack(spreads).square().mean(0).sqrt() if spreads else self.error.expand(len(rows))
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
-        cols, cells = torch.arange(entries.shape[1], device=self.device), entries.values.new_zeros(entries.shape)
-        for weight, member in self._weighted():
-            given = entries.with_values(member.scaler.standardize(entries.values, entries.cols))
-            cells += weight * member.restore(member.complete_rows(given), cols)
-        return cells
+        new = PartialMatrix(
+            entries.rows, entries.cols, entries.values, pd.RangeIndex(entries.shape[0]), self.shared.col_labels
+        )
+        return (
+            torch.stack([w * prediction.completed_rows(member, new) for w, member in self._weighted()]).sum(0).float()
+        )
 
 
 def simplex_weights(errors: np.ndarray) -> np.ndarray:
@@ -176,6 +188,6 @@ def simplex_weights(errors: np.ndarray) -> np.ndarray:
 
 def _model(member: str | Completer) -> Completer:
     if isinstance(member, Completer):
-        return member
+        return member.clone()
     require_choice("member", member, [name for name in recipes.names() if name != "blend"])
     return instantiate(recipes.read(member)["model"])

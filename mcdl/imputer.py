@@ -1,11 +1,13 @@
 """The scikit-learn face of mcdl: any Completer as a transformer that fills a table's missing cells."""
 
 import warnings
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -13,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mcdl.errors import InputError, require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
-from mcdl.models.base.predictor import Predictor
 from mcdl.models.table.masked_table import FARTHEST
+from mcdl.nn.scaling import Scaler
 from mcdl.training import fit
 
 CELLS_PER_CHUNK = 2**21
@@ -61,21 +63,20 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             warnings.warn(f"columns with no value stay empty: {_names(table, positions[empty])}", stacklevel=2)
             positions, cells = positions[~empty], cells[:, ~empty]
 
-        low, high = np.nanmin(cells, 0), np.nanmax(cells, 0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            centre, scale = np.where(low < high, np.nanmean(cells, 0), low), np.nanstd(cells, 0) * (low < high)
-        huge = ~np.isfinite(scale)
+        with np.errstate(over="ignore"):
+            huge = ~np.isfinite(np.nansum(cells**2, 0))
         require(
             not huge.any(), f"the values are too large, their squares overflow, in {_names(table, positions[huge])}"
         )
-        matrix = PartialMatrix.from_dense(_standardize(cells, centre, scale))
+        ends = torch.tensor(np.nanmin(cells, 0)), torch.tensor(np.nanmax(cells, 0))
+        scaler = Scaler(matrix := PartialMatrix.from_dense(cells), "columns")
         del cells
-        seed = self.random_state
+        matrix, seed = _standardized(matrix, scaler), self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
         model = fit(self.model.clone() if isinstance(self.model, Completer) else self.model, matrix, int(seed))
 
         validate_data(self, X, skip_check_array=True)
-        self.model_, self.filled_columns_, self._figures = model, positions, (centre, scale, low, high)
+        self.model_, self.filled_columns_, self._scaler, self._range = model, positions, scaler, ends
         self._columns = table.columns if isinstance(table, pd.DataFrame) else None
         return self
 
@@ -86,7 +87,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """`fit`, then fill the same table."""
         self.fit(X)
-        return self._fill(X, new_rows=type(self.model_).complete_rows is not Predictor.complete_rows)
+        return self._fill(X, new_rows=self.model_.overrides("complete_rows"))
 
     def _fill(self, X: Any, new_rows: bool) -> Any:
         check_is_fitted(self)
@@ -111,16 +112,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return filled
 
     def _predict(self, cells: np.ndarray, training_rows: np.ndarray | None) -> np.ndarray:
-        centre, scale, low, high = self._figures
+        scaler, columns = self._scaler, torch.arange(cells.shape[1])
         if training_rows is None:
             # A last row of means keeps the matrix from being empty.
-            newcomers = PartialMatrix.from_dense(_standardize(np.vstack([cells, centre]), centre, scale))
-            found = self.model_.fold_in(newcomers).to_numpy()[:-1]
+            newcomers = PartialMatrix.from_dense(np.vstack([cells, scaler.centre[columns]]))
+            found = self.model_.fold_in(_standardized(newcomers, scaler)).to_numpy()[:-1]
         else:
             found, (rows, cols) = np.zeros_like(cells), np.nonzero(np.isnan(cells))
             found[rows, cols] = self.model_.predict(training_rows[rows], cols)
-        found = centre + scale * found
-        return found.clip(low, high) if self.model_.clip else found
+        values = scaler.restore(torch.tensor(found), None, columns)
+        return (values.clamp(*self._range) if self.model_.clip else values).numpy()
 
     def _check_columns(self, X: Any) -> None:
         problem = ""
@@ -179,8 +180,8 @@ def _cells(table: Any, positions: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _standardize(cells: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return ((cells - centre) / np.where(scale > 0, scale, np.inf)).clip(-FARTHEST, FARTHEST)
+def _standardized(matrix: PartialMatrix, scaler: Scaler) -> PartialMatrix:
+    return replace(matrix, values=scaler.standardize(matrix.values, None, matrix.cols).clamp_(-FARTHEST, FARTHEST))
 
 
 def _with_cells(column: pd.Series, cells: np.ndarray) -> pd.Series:

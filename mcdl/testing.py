@@ -107,6 +107,29 @@ class CompleterContract:
         assert loaded.settings == model.settings
         np.testing.assert_allclose(predictions(loaded, test), predictions(model, test), atol=1e-5)
 
+    def test_follows_lightnings_stages_in_any_order(self) -> None:
+        model, data, trainer = self.model(), InMemory(*ratings()), plain_trainer(max_steps=FEW_STEPS)
+        trainer.validate(model, data, verbose=False)
+        trainer.test(model, data, verbose=False)
+        trainer.fit(model, data)
+        found: Any = trainer.predict(model, data)
+        np.testing.assert_allclose(torch.cat(found), predictions(model, data.test), atol=1e-6)
+
+        weights, steps = list(model.parameters()), model.step_count
+        plain_trainer(max_steps=1).fit(model, data)
+        assert model.step_count > steps, "a further fit must go on from the first"
+        assert all(now is before for now, before in zip(model.parameters(), weights, strict=True))
+
+    def test_saves_assigned_and_resolved_settings(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+        (train, test), model = ratings(), self.model()
+        model.eval_batch_size = 100
+        fit(model, train, accelerator="cpu", validation=0, max_steps=1).save(tmp_path / "model.ckpt")
+        monkeypatch.setattr(type(model), "defaults_for", lambda *_: pytest.fail("loading must not choose sizes anew"))
+        loaded = load(tmp_path / "model.ckpt")
+        assert loaded.eval_batch_size == 100
+        loaded.eval_batch_size = None
+        np.testing.assert_allclose(predictions(loaded, test), predictions(model, test), atol=1e-5)
+
     def test_handles_cold_rows_and_columns(self) -> None:
         train, _ = ratings()
         model = self.briefly(train.select((train.rows != 0) & (train.cols != 0)))

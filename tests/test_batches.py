@@ -1,32 +1,32 @@
 """Every pass gives each entry once, whatever the feed, the batch size and the number of ranks."""
 
+from functools import partial
+from itertools import chain, islice, repeat
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from mcdl.models.base.batches import Batches
+from mcdl.models.base.batches import Batches, Epochs
 from mcdl.nn.sparse import Entries
 
 DENSE = torch.arange(1.0, 100).view(11, 9) * (torch.rand(11, 9, generator=torch.Generator().manual_seed(0)) < 0.6)
 DENSE[3], DENSE[:, 8] = 0, 0
 
 
-def learner(feed, batch_size, seed=0):
+def learner(feed, batch_size, seed=0, rank=0, world_size=1):
+    """All that the loader asks of a model. An entry's time is minus its value."""
     rows, cols = DENSE.nonzero().T
     entries = Entries(rows, cols, DENSE[rows, cols], DENSE.shape)
-    return SimpleNamespace(feed=feed, batch_size=batch_size, validate_every=4, step_count=0, seed=seed, entries=entries)
+    entries.times = -entries.values.double()
+    sampler = partial(Batches, entries, feed, batch_size, seed, rank, world_size)
+    trainer = SimpleNamespace(accumulate_grad_batches=1)
+    return SimpleNamespace(configure_sampler=sampler, validate_every=4, step_count=0, trainer=trainer)
 
 
-def steps(model, count, rank=0, world_size=1):
+def steps(model, count):
     """The next batches, as a training loop would take them."""
-    batches, taken = Batches(model, rank, world_size), []
-    while True:
-        for batch in batches:
-            taken.append(batch)
-            model.step_count += 1
-            if len(taken) == count:
-                return taken
+    return list(islice(chain.from_iterable(repeat(Epochs(model))), count))
 
 
 def placed(batch, feed):
@@ -44,21 +44,22 @@ def placed(batch, feed):
 def test_a_pass_gives_every_entry_once(feed, batch_size, world_size):
     units = {"entries": int(DENSE.count_nonzero()), "rows": 10, "columns": 8}[feed]  # empty examples are left out
     per_pass = -(-units // (batch_size or units))
-    ranks = [steps(learner(feed, batch_size), per_pass, rank, world_size) for rank in range(world_size)]
+    ranks = [steps(learner(feed, batch_size, 0, rank, world_size), per_pass) for rank in range(world_size)]
     assert torch.equal(sum(placed(batch, feed) for batches in ranks for batch in batches), DENSE)
     for together in zip(*ranks, strict=True):
         assert sum(len(batch if feed == "entries" else batch.examples) for batch in together) <= (batch_size or units)
         for batch in together:  # the products rely on sorted rows
             assert torch.equal(batch @ torch.eye(batch.shape[1]), batch.to_dense())
+            assert torch.equal(batch.times, -batch.values.double())
 
 
 def test_every_rank_gets_all_the_entries_where_the_model_asks_for_all():
-    assert all(torch.equal(steps(learner("all", 4), 1, rank, 2)[0].to_dense(), DENSE) for rank in range(2))
+    assert all(torch.equal(steps(learner("all", 4, 0, rank, 2), 1)[0].to_dense(), DENSE) for rank in range(2))
 
 
 @pytest.mark.parametrize("feed", ["entries", "rows"])
 def test_no_rank_gets_an_empty_batch(feed):
-    assert all(len(batch) for rank in range(3) for batch in steps(learner(feed, 1), 5, rank, 3))
+    assert all(len(batch) for rank in range(3) for batch in steps(learner(feed, 1, 0, rank, 3), 5))
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step():
@@ -74,4 +75,4 @@ def test_a_batch_depends_only_on_the_seed_and_the_step():
 
 
 def test_an_epoch_is_the_steps_between_validations():
-    assert len(list(Batches(learner("rows", 2)))) == 4
+    assert len(list(Epochs(learner("rows", 2)))) == 4

@@ -103,7 +103,7 @@ def test_select_reports_the_best_steps_predictions():
     data = InMemory(TRAIN)
     chosen = select(Factors(patience=3), data)
     assert chosen.step < chosen.curve[-1][0]
-    assert float((chosen.predictions - data.val.values).square().mean().sqrt()) == pytest.approx(chosen.rmse, 1e-6)
+    assert float((chosen.predictions - data.val.values).square().mean().sqrt()) == pytest.approx(chosen.score, 1e-6)
 
 
 def test_callbacks_that_watch_validation_run_in_the_first_phase_only(tmp_path):
@@ -158,7 +158,7 @@ def test_numpy_scalars_serve_as_settings(tmp_path):
     model = Factors(rank=np.int64(3), lr=np.float32(0.5), budget=np.int64(4), batch_size=np.int32(99))
     mcdl.fit(model, TRAIN, validation=np.float64(0.2)).save(tmp_path / "model.ckpt")
     loaded = mcdl.load(tmp_path / "model.ckpt")
-    assert loaded.settings == {"rank": 3, "lr": 0.5, "budget": 4, "batch_size": 99, "validate_every": 2}
+    assert loaded.settings.items() >= {"rank": 3, "lr": 0.5, "budget": 4, "batch_size": 99}.items()
     assert np.array_equal(predictions(loaded, TEST), predictions(model, TEST))
 
 

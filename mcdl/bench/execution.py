@@ -159,7 +159,7 @@ class RunSpec:
                 selection.summary(),
             )
             if (self.protocol.ranking or self.protocol.checkpoints) and model.step_count != selection.step:
-                training.refit(model, train, self.seed, **trainer)  # back to the best step
+                training.refit(model, train, self.seed, model.selection, **trainer)  # back to the best step
         else:
             training.fit(model, train, self.seed, **logged)
             seconds, predictions = time.perf_counter() - start, model.estimate(*scored.indices_in(model.matrix))

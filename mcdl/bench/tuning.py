@@ -108,7 +108,7 @@ def tune(
         else:
             trial.set_user_attr("step", selection.step)
             ended = study.tell(
-                trial, selection.rmse if referee.verdict == TrialState.COMPLETE else None, referee.verdict
+                trial, selection.score if referee.verdict == TrialState.COMPLETE else None, referee.verdict
             )
         if ended.state == TrialState.COMPLETE and study.best_trial.number == ended.number:
             _check_recipe(Path(out), journal, search)  # it may have been edited during the search

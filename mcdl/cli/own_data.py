@@ -143,7 +143,7 @@ def _fit(args: Namespace, matrix: Any) -> Any:
     model = training.fit(args.model, matrix, args.seed, args.validation, enable_progress_bar=watched)
     if "rmse" in model.selection and args.validation:
         data = InMemory(matrix, validation=args.validation, seed=args.seed)
-        rmse, bias = model.selection["rmse"], training.select(Bias(), data, args.seed).rmse
+        rmse, bias = model.selection["rmse"], training.select(Bias(), data, args.seed).scores["rmse"]
         verdict = "; the simple baseline does better, so try --model bias" * (rmse > 1.001 * bias)
         scores = {args.model: rmse, "bias": bias}
         listing = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())

@@ -8,8 +8,8 @@ import torch
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix, labels
-from mcdl.models.base.predictor import Predictor
-from mcdl.models.base.top_k import CELLS_PER_BLOCK, recommendations, take_rows
+from mcdl.models.base import Completer
+from mcdl.models.base.top_k import CELLS_PER_BLOCK, recommendations
 
 PAIRS_PER_FRAME = 2**20
 
@@ -22,9 +22,9 @@ class Served:
         left_out: How many of the later entries lie in columns that the model does not know.
     """
 
-    def __init__(self, model: Predictor, later: PartialMatrix | None = None) -> None:
+    def __init__(self, model: Completer, later: PartialMatrix | None = None) -> None:
         self.model, self.left_out = model, 0
-        self.newcomers = take_rows(model.matrix, torch.empty(0, dtype=torch.long))
+        self.newcomers = model.matrix.take_rows(torch.empty(0, dtype=torch.long))
         if later is not None:
             cols = later.indices_in(model.matrix)[1]
             require(
@@ -35,14 +35,14 @@ class Served:
 
     def _merge(self, names: pd.Index, rows: torch.Tensor, cols: torch.Tensor, values: torch.Tensor) -> None:
         matrix, width = self.model.matrix, self.model.matrix.shape[1]
-        old = take_rows(matrix, torch.tensor(labels.positions(matrix.row_labels, names)))
+        old = matrix.take_rows(torch.tensor(labels.positions(matrix.row_labels, names)))
         before = pd.Series(old.values.numpy(), (old.rows * width + old.cols).numpy())
         after = pd.Series(values.numpy(), (rows * width + cols).numpy())
         changed = torch.tensor((before.reindex(after.index) != after).to_numpy())
         merged = after.combine_first(before).sort_index()
         keys, chosen = torch.tensor(merged.index.to_numpy()), rows[changed].unique()
         whole = PartialMatrix(keys // width, keys % width, torch.tensor(merged.to_numpy()), names, matrix.col_labels)
-        self.newcomers = take_rows(whole, chosen, names[chosen.numpy()])
+        self.newcomers = whole.take_rows(chosen, names[chosen.numpy()])
 
     @property
     def new_labels(self) -> pd.Index:
@@ -66,7 +66,7 @@ class Served:
         distinct, starts, places = np.unique(i[wanted], return_index=True, return_inverse=True)
         starts, size = np.r_[starts, len(wanted)], self._block_size
         for first in range(0, len(distinct), size):
-            cells = self.model.fold_in(take_rows(self.newcomers, torch.from_numpy(distinct[first : first + size])))
+            cells = self.model.fold_in(self.newcomers.take_rows(torch.from_numpy(distinct[first : first + size])))
             part = slice(starts[first], starts[min(first + size, len(distinct))])
             values[wanted[part]] = cells.to_numpy()[places[part] - first, j[wanted[part]]]
         return values
@@ -78,7 +78,7 @@ class Served:
             names = rows[start : start + self._block_size]
             missing = np.ones((len(names), len(cols)), bool)
             for matrix in self.model.matrix, self.newcomers:
-                seen = take_rows(matrix, torch.tensor(labels.positions(matrix.row_labels, names)))
+                seen = matrix.take_rows(torch.tensor(labels.positions(matrix.row_labels, names)))
                 missing[seen.rows.numpy(), seen.cols.numpy()] = False
             i, j = missing.nonzero()
             pairs = {"row": pd.Categorical.from_codes(i, names), "col": pd.Categorical.from_codes(j, cols)}
@@ -91,7 +91,7 @@ class Served:
             new = labels.positions(self.new_labels, names)
             frames = list(recommendations(self.model, names[new < 0], k))
             if (new >= 0).any():
-                newcomers = take_rows(self.newcomers, torch.tensor(new[new >= 0]), names[new >= 0])
+                newcomers = self.newcomers.take_rows(torch.tensor(new[new >= 0]), names[new >= 0])
                 frames += recommendations(self.model, newcomers, k)
             frame = pd.concat([frame for frame in frames if len(frame)] or frames[:1])
             yield frame.iloc[np.argsort(labels.locate(names, frame["row"]), kind="stable")]

@@ -1,10 +1,12 @@
 """The DataModule base: validation splits and loaders around one method that returns a source's splits."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
@@ -22,7 +24,14 @@ class DataModule(LightningDataModule):
         validation: The fraction of the training entries held out for validation, up to 200,000 entries.
         seed: Decides every random split.
         graphs: False drops the graphs and features.
+
+    Attributes:
+        monitor: The metric that selects, tunes and orders tables, unless a model names its own.
+        overlapping_splits: The published split has test cells that are training cells too, so `mcdl bench` allows it.
     """
+
+    monitor = "rmse"
+    overlapping_splits = False
 
     def __init__(self, validation: float = 0.1, seed: int = 0, graphs: bool = True) -> None:
         super().__init__()
@@ -39,7 +48,7 @@ class DataModule(LightningDataModule):
 
     @cached_property
     def given(self) -> PartialMatrix:
-        """All training entries: what a final fit uses."""
+        """All training entries."""
         self._unread: Iterator[PartialMatrix] | None = iter(self.splits())
         matrix = next(self._unread)
         return matrix if self.graphs else matrix.without_graphs()
@@ -55,19 +64,35 @@ class DataModule(LightningDataModule):
         return matrix
 
     @cached_property
-    def _parts(self) -> tuple[PartialMatrix, PartialMatrix]:
+    def _random_parts(self) -> tuple[PartialMatrix, PartialMatrix]:
+        if not self.validation:
+            return self.given, self.given.select(torch.empty(0, dtype=torch.long))
         # The offset keeps this draw apart from a test split that was made with the same seed.
         return self.given.split(min(self.validation, MAX_VALIDATION_ENTRIES / len(self.given)), self.seed + 1_000_003)
 
-    @property
-    def train(self) -> PartialMatrix:
-        """The training entries less the validation entries."""
-        return self._parts[0] if self.validation else self.given
+    @cached_property
+    def val(self) -> PartialMatrix:
+        """The validation entries: by default a random part of `given`. Override this to give your own."""
+        return self._random_parts[1]
 
     @property
-    def val(self) -> PartialMatrix:
-        """The validation entries."""
-        return self._parts[1]
+    def _has_own_val(self) -> bool:
+        val = self.val
+        return "_random_parts" not in vars(self) or val is not self._random_parts[1]
+
+    @cached_property
+    def train(self) -> PartialMatrix:
+        """The training entries less the validation entries."""
+        return self.given.select(~self.val.contains(self.given)) if self._has_own_val else self._random_parts[0]
+
+    @cached_property
+    def final(self) -> PartialMatrix:
+        """What a final fit uses: `given`, and any validation entries that are not among those."""
+        return self.given.merge(self.val) if self._has_own_val else self.given
+
+    def configure_metrics(self) -> Any:
+        """The field's metrics, beside RMSE and MAE: a MetricCollection, or a dictionary of metrics."""
+        return {}
 
     def prepare_data(self) -> None:
         _ = self.given  # Lightning calls this on one rank per node, so only that one downloads
@@ -77,16 +102,28 @@ class DataModule(LightningDataModule):
         return self.trainer.lightning_module.train_dataloader()
 
     def val_dataloader(self) -> Any:
-        return self._scoring(self.val) if self.validation and len(self.val) else []
+        assert self.trainer is not None
+        model: Any = self.trainer.lightning_module
+        if len(self.val) and model.matrix is not self.train and model.matrix.contains(self.val).any():
+            fitting = self.trainer.state.fn == "fit"
+            outcome = "it trains on without validation" if fitting else "these scores flatter it"
+            warnings.warn(f"the model was fitted on the validation entries too, so {outcome}", stacklevel=1)
+            if fitting:
+                return []
+        return self._scoring(self.val) if len(self.val) else []
 
     def test_dataloader(self) -> Any:
+        return self._scoring(self.test)
+
+    def predict_dataloader(self) -> Any:
+        """The test entries, in the order of `test.to_frame()`."""
         return self._scoring(self.test)
 
     def _scoring(self, matrix: PartialMatrix) -> "_Pairs":
         """Every rank scores every entry, so no metric depends on the number of ranks."""
         assert self.trainer is not None
         model: Any = self.trainer.lightning_module
-        parts = (*matrix.indices_in(model.matrix), matrix.values)
+        parts = [*matrix.indices_in(model.matrix), matrix.values, *([] if matrix.times is None else [matrix.times])]
         device = self.trainer.strategy.root_device
         return _Pairs(list(zip(*(part.to(device).split(SCORING_BATCH) for part in parts), strict=True)))
 
@@ -95,12 +132,29 @@ class DataModule(LightningDataModule):
 
 
 class InMemory(DataModule):
-    """Matrices that are already loaded."""
+    """Matrices that are already loaded.
+
+    Args:
+        train: The training entries.
+        test: The test entries.
+        validation: The fraction of `train` to hold out, or validation entries that are apart from it.
+    """
 
     prepare_data = LightningDataModule.prepare_data  # no barrier, so one rank of a job can fit on its own
 
-    def __init__(self, train: PartialMatrix, test: PartialMatrix | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        train: PartialMatrix,
+        test: PartialMatrix | None = None,
+        validation: float | PartialMatrix = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(validation, PartialMatrix):
+            shared = int(train.contains(validation).sum())
+            require(not shared, f"{shared:,} of the validation entries are training entries too; keep the two apart")
+            require(len(validation), "the validation matrix has no entry")
+            self.val, validation = validation, len(validation) / (len(train) + len(validation))
+        super().__init__(validation=validation, **kwargs)
         self.matrices = [train] if test is None else [train, test]
 
     def splits(self) -> list[PartialMatrix]:
@@ -108,7 +162,7 @@ class InMemory(DataModule):
 
 
 class _Pairs:
-    """Batches of (rows, cols, values). Lightning would take a plain list for a list of loaders."""
+    """Batches of (rows, cols, values) and any times. Lightning would take a plain list for a list of loaders."""
 
     def __init__(self, batches: list[tuple[Tensor, ...]]) -> None:
         self.batches = batches

@@ -13,6 +13,7 @@ from mcdl.data.hiding import Hiding, hide
 from mcdl.errors import require, require_choice
 from mcdl.io.wide import read_table
 from mcdl.matrix import PartialMatrix
+from mcdl.nn.scaling import Scaler
 
 SETS = ("breast-cancer", "diabetes", "digits", "iris", "wine")
 
@@ -58,10 +59,7 @@ class Tables(DataModule):
         )
         if not self.standardize:
             return visible, hidden
-        cells = pd.DataFrame(visible.to_dense())
-        scale = cells.std(ddof=0).where(cells.min() < cells.max(), 1)
-        centre, scale = (
-            visible.values.new_tensor(figure.to_numpy().tolist()) for figure in (cells.mean().fillna(0), scale)
-        )
-        first, second = (replace(p, values=(p.values - centre[p.cols]) / scale[p.cols]) for p in (visible, hidden))
+        scaler = Scaler(visible, "columns")
+        scaler.scale[scaler.scale == 0] = 1  # a hidden cell of a constant column keeps its distance
+        first, second = (replace(p, values=scaler.standardize(p.values, None, p.cols)) for p in (visible, hidden))
         return first, second

@@ -9,10 +9,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from mcdl.errors import DuplicateError, InputError, require, require_choice
+from mcdl.errors import InputError, require, require_choice
 from mcdl.matrix import columns, labels
 from mcdl.matrix.sides import Graph, numbers, read_side
-from mcdl.matrix.sorting import stable_sort
+from mcdl.matrix.sorting import gather_rows, sort_and_merge
+from mcdl.matrix.times import seconds
 
 Duplicates = Literal["error", "last", "mean"]
 
@@ -29,6 +30,7 @@ class PartialMatrix:
         row_graph: An undirected graph on the row indices; `col_graph` likewise.
         row_features: (m, k) numbers that describe the rows; `col_features` likewise.
         image_shape: (channels, height, width), where each row is an image.
+        times: (N,) each entry's time in seconds, or NaN; None where the entries have no times.
     """
 
     rows: Tensor
@@ -41,6 +43,7 @@ class PartialMatrix:
     row_features: Tensor | None = None
     col_features: Tensor | None = None
     image_shape: tuple[int, ...] | None = None
+    times: Tensor | None = None
 
     @classmethod
     def from_entries(
@@ -56,6 +59,7 @@ class PartialMatrix:
         row_labels: Any = None,
         col_labels: Any = None,
         duplicates: Duplicates = "error",
+        times: Any = None,
     ) -> "PartialMatrix":
         """From three sequences of one length. Labels are integers or strings.
 
@@ -72,6 +76,7 @@ class PartialMatrix:
             row_labels: All row labels, in order. By default, the sorted labels that appear.
             col_labels: The same for columns.
             duplicates: What to do when a cell has different values. A repeat of the same value counts once.
+            times: Each entry's time, as a number of seconds or a datetime. A repeated cell keeps its last line's.
         """
         require_choice("rule for duplicates", duplicates, ("error", "last", "mean"))
         values = numbers(labels.as_vector(values), "values")
@@ -87,10 +92,13 @@ class PartialMatrix:
         if not np.isfinite(values).all():
             entry = int(np.isfinite(values).argmin())
             raise InputError(f"the value at {cell(entry)} is {values[entry]}; values must be finite")
-        keys, values = _sort_and_merge(row.indices * len(col.labels) + col.indices, values, duplicates, cell)
+        keys, values, kept = sort_and_merge(row.indices * len(col.labels) + col.indices, values, duplicates, cell)
         indices = (torch.from_numpy(part) for part in np.divmod(keys, len(col.labels)))
         sides = row.labels, col.labels, row.graph, col.graph, row.features, col.features
-        return cls(next(indices), next(indices), torch.from_numpy(values), *sides)
+        if times is not None:
+            require(len(times := seconds(times)) == lengths[0], f"got {len(times)} times for {lengths[0]} entries")
+            times = torch.tensor(times[kept])
+        return cls(next(indices), next(indices), torch.from_numpy(values), *sides, times=times)
 
     @classmethod
     def from_dense(cls, table: Any, **options: Any) -> "PartialMatrix":
@@ -132,9 +140,12 @@ class PartialMatrix:
         """From a long DataFrame with one entry per line. Options go to `from_entries`.
 
         `row`, `col` and `value` name its columns, or the levels of its index. Those left out are found by their usual
-        names, such as userId, movieId and rating, or else by position.
+        names, such as userId, movieId and rating, or else by position. `times` may name a column too.
         """
         require(isinstance(frame, pd.DataFrame | pd.Series), f"expected a DataFrame, got {type(frame).__name__}")
+        if isinstance(name := options.get("times"), str):
+            require(name in frame, f"the frame has no column {name!r}")
+            frame, options["times"] = frame.drop(columns=name), frame[name]
         given, levels = (row, col, value), frame.index.names
         named = any(
             name in given or columns.is_header([name, *getattr(frame, "columns", [])], ("row", "col"))
@@ -176,7 +187,47 @@ class PartialMatrix:
 
     def select(self, keep: Tensor) -> "PartialMatrix":
         """The entries where the boolean `keep` is true, with all labels and side information."""
-        return replace(self, rows=self.rows[keep], cols=self.cols[keep], values=self.values[keep])
+        times = None if self.times is None else self.times[keep]
+        return replace(self, rows=self.rows[keep], cols=self.cols[keep], values=self.values[keep], times=times)
+
+    def take_rows(self, indices: Tensor, names: pd.Index | None = None) -> "PartialMatrix":
+        """The entries of some rows, numbered in that order and called `names`. An index of -1 gives an empty row."""
+        rows, places = gather_rows(self.rows, indices)
+        names = pd.RangeIndex(len(indices)) if names is None else names
+        return replace(self.without_graphs().select(places), rows=rows, row_labels=names)
+
+    def contains(self, other: "PartialMatrix") -> Tensor:
+        """For each entry of `other`, whether this matrix has an entry in its cell, by label."""
+        (rows, cols), width = other.indices_in(self), self.shape[1]
+        keys, wanted = torch.cat([self.rows * width + self.cols, rows.new_full((1,), 2**62)]), rows * width + cols
+        return (keys[torch.searchsorted(keys, wanted)] == wanted) & (rows >= 0) & (cols >= 0)
+
+    def merge(self, other: "PartialMatrix") -> "PartialMatrix":
+        """With the entries of `other` too, apart from cells that this one has. New labels come last.
+
+        The graphs and features are this matrix's. A new label has no edge, and the mean features.
+        """
+        other, grown = other.select(~self.contains(other)), dict[str, Any]()
+        for side in "row", "col":
+            known, theirs = (getattr(matrix, f"{side}_labels") for matrix in (self, other))
+            new = theirs[getattr(other, f"{side}s").unique().numpy()]
+            if len(new := new[labels.positions(known, new) < 0]):
+                grown[f"{side}_labels"] = labels.encode(known.astype(object).append(new.astype(object)))[1]
+                if (features := getattr(self, f"{side}_features")) is not None:
+                    grown[f"{side}_features"] = torch.cat([features, features.mean(0).expand(len(new), -1)])
+        rows, cols = other.indices_in(both := replace(self, **grown))
+        parts = {"rows": (self.rows, rows), "cols": (self.cols, cols), "values": (self.values, other.values)}
+        if self.times is not None:
+            parts["times"] = (
+                self.times,
+                self.times.new_full(rows.shape, torch.nan) if other.times is None else other.times,
+            )
+        both = replace(both, **{name: torch.cat(pair) for name, pair in parts.items()})  # type: ignore[arg-type]
+        return both.select((both.rows * both.shape[1] + both.cols).argsort())
+
+    def equals(self, other: "PartialMatrix") -> bool:
+        """Whether the entries, the labels and the side information are all the same."""
+        return self is other or (len(self) == len(other) and self.checksum() == other.checksum())
 
     def split(self, fraction: float, seed: int = 0) -> tuple["PartialMatrix", "PartialMatrix"]:
         """The rest of the entries, and a random `fraction` of them. The values play no part in the choice."""
@@ -213,6 +264,8 @@ class PartialMatrix:
     def state(self) -> dict[str, Any]:
         """Everything, as tensors and primitives. `from_state` undoes it."""
         state = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.times is None:
+            del state["times"]
         for side in "row", "col":
             state[f"{side}s"] = state[f"{side}s"].int()
             state[f"{side}_labels"] = state[f"{side}_labels"].tolist()
@@ -232,6 +285,7 @@ class PartialMatrix:
         for (indices, graph), size in zip(sides, matrix.shape, strict=True):
             inside = all(((part >= 0) & (part < size)).all() for part in [indices, *(graph or ())[:1]])
             require(inside and indices.shape == matrix.values.shape, "the stored entries do not fit their labels")
+        require(matrix.times is None or matrix.times.shape == matrix.values.shape, "the stored times do not fit")
         require((matrix.rows.diff() >= 0).all(), "the stored entries are out of order")
         return matrix
 
@@ -242,23 +296,3 @@ class PartialMatrix:
             for item in part if isinstance(part, tuple) else [part]:
                 digest.update(item.cpu().contiguous().numpy().data if isinstance(item, Tensor) else repr(item).encode())
         return digest.hexdigest()
-
-
-def _sort_and_merge(keys: np.ndarray, values: np.ndarray, rule: Duplicates, cell: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Sort the entries by cell and leave one value in each."""
-    if (keys[1:] > keys[:-1]).all():
-        return keys, values.copy()
-    ordered, order = stable_sort(keys)
-    values, repeat = values.take(order), ordered[1:] == ordered[:-1]
-    if not repeat.any():
-        return ordered, values
-    starts = np.flatnonzero(np.r_[True, ~repeat])
-    ends = np.r_[starts[1:], len(keys)]
-    if rule == "mean":
-        return ordered[starts], np.add.reduceat(values, starts) / (ends - starts)
-    conflicts = np.flatnonzero(repeat & (values[1:] != values[:-1]))
-    if rule == "error" and len(conflicts):
-        k = conflicts[order[conflicts + 1].argmin()]
-        message = f"{cell(order[k])} has two values, {values[k]:g} and {values[k + 1]:g}"
-        raise DuplicateError(f"{message}; set duplicates to 'last' or 'mean'", (int(order[k]), int(order[k + 1])))
-    return ordered[starts], values[ends - 1]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mcdl.errors import require, require_choice
+from mcdl.errors import require
 from mcdl.graphs import laplacian
 from mcdl.matrix import PartialMatrix
 from mcdl.matrix.sides import Graph
@@ -88,19 +88,21 @@ class Alternating(Solver):
         penalty: float | None = None,
         weighting: float = 0.6,
         offsets: bool = True,
-        scaling: Scaling = "global",
+        scaling: Scaling | None = None,
         budget: int = 160,
         validate_every: int = 1,
         patience: int | None = 15,
         **kwargs: Any,
     ) -> None:
-        super().__init__(budget=budget, validate_every=validate_every, patience=patience, **kwargs)
+        super().__init__(budget=budget, validate_every=validate_every, patience=patience, scaling=scaling, **kwargs)
         require(rank >= 1, f"rank must be at least 1, got {rank}")
         require(penalty is None or penalty >= 0, f"penalty must not be negative, got {penalty}")
         require(0 <= weighting <= 1, f"weighting must be from 0 to 1, got {weighting}")
-        require_choice("scaling", scaling, ("global", "columns", "uncentred"))
-        self.rank, self.penalty, self.weighting, self.scaling = rank, penalty, weighting, scaling
-        self.offsets, self.needs_validation = offsets and scaling != "uncentred", penalty is None
+        self.rank, self.penalty, self.weighting, self.offsets = rank, penalty, weighting, offsets
+
+    @property
+    def needs_validation(self) -> bool:  # type: ignore[override]
+        return self.penalty is None
 
     def metric(self, side: Factor) -> Operator:
         """P for one side."""
@@ -114,7 +116,8 @@ class Alternating(Solver):
         rank = min(self.rank, *matrix.shape)
         self.row = Factor(self.entries.counts(), matrix.row_graph, rank, self.weighting)
         self.col = Factor(self.entries.T.counts(), matrix.col_graph, rank, self.weighting)
-        self.biases = Biases.fit(self.entries) if self.offsets else Biases(matrix.shape)
+        self.fits_offsets = self.offsets and self.scaling != "uncentred"
+        self.biases = Biases.fit(self.entries) if self.fits_offsets else Biases(matrix.shape)
         self.register_buffer("noise_norm", self._noise_norm())
         self.register_buffer("current_penalty", torch.zeros(()))
 
@@ -124,7 +127,7 @@ class Alternating(Solver):
 
     def sweep(self, entries: Entries) -> None:
         unexplained = entries.with_values(entries.values - entries.sample(self.row.values, self.col.values))
-        if self.offsets:
+        if self.fits_offsets:
             penalties = self.biases.penalties.clone()
             self.biases.sweep(unexplained)
             self.biases.penalties.copy_(penalties)  # fitted residuals understate the noise that these are tuned to

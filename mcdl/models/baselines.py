@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mcdl.matrix import PartialMatrix
+from mcdl.models.base import AcrossBlocks
 from mcdl.models.solver import Solver
 from mcdl.nn.biases import Biases
 from mcdl.nn.sparse import Entries
@@ -16,9 +17,10 @@ class Mean(Solver):
 
     needs_validation = False
     side_information = ()
+    scaling = "global"
 
-    def __init__(self, budget: int = 1, **kwargs: Any) -> None:
-        super().__init__(budget=budget, **kwargs)
+    def __init__(self, budget: int = 1, across_blocks: AcrossBlocks = "model", **kwargs: Any) -> None:
+        super().__init__(budget=budget, across_blocks=across_blocks, **kwargs)
 
     def sweep(self, entries: Entries) -> None:
         """Standardising has already found the mean."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Completer, Schedule
+from mcdl.models.base import Schedule
 from mcdl.models.base.coder import Coder
 from mcdl.nn.noise import blots
 from mcdl.nn.sparse import Entries, SparseMatrix
@@ -16,7 +16,7 @@ PIXELS_PER_CHUNK = 2**18
 SMALLEST_SIDE = 8
 
 
-class ConvAutoencoder(Coder, Completer):
+class ConvAutoencoder(Coder):
     """Strided convolutions from an image and its mask to a code, and transposed ones back (Masci et al., 2011).
 
     It minimises the squared error on observed pixels, of which some are hidden from the encoder so that it learns to
@@ -81,7 +81,7 @@ class ConvAutoencoder(Coder, Completer):
 
     def forward(self, rows: Tensor, cols: Tensor) -> Tensor:
         wanted, places = rows.unique(return_inverse=True)
-        return self.complete_rows(self._training_rows(wanted))[places, cols]
+        return self.complete_rows(self.entries.take_rows(wanted))[places, cols]
 
     def encode_rows(self, entries: SparseMatrix) -> Tensor:
         return torch.cat([self._codes(*self._images(block)) for _, block in entries.blocks(self._chunk)])
@@ -97,13 +97,6 @@ class ConvAutoencoder(Coder, Completer):
     @property
     def _chunk(self) -> int:
         return PIXELS_PER_CHUNK // self.matrix.shape[1] + 1
-
-    def _training_rows(self, wanted: Tensor) -> SparseMatrix:
-        entries = self.entries.to(wanted.device)
-        starts, counts = entries.pattern.csr[0][wanted], entries.counts()[wanted].long()
-        rows = torch.repeat_interleave(counts)
-        places = torch.arange(len(rows), device=rows.device) + (starts - counts.cumsum(0) + counts)[rows]
-        return SparseMatrix(rows, entries.cols[places], entries.values[places], (len(wanted), entries.shape[1]))
 
     def _images(self, entries: SparseMatrix) -> tuple[Tensor, Tensor]:
         """The pixels, with zeros for the missing ones, and the mask."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
+from mcdl.models.base import Stats
 from mcdl.models.base.coder import Coder
 from mcdl.models.solver import Solver
 from mcdl.nn.biases import Biases
@@ -29,7 +30,8 @@ class PCA(Coder, Solver):
     Args:
         components: k. It is lowered to the number of rows or columns, if that is smaller.
         whiten: Give each number of the code unit variance, or 0 for a null component. `decode` undoes it.
-        standardize: Give the columns unit variance first, for columns in different units.
+        standardize: Give the columns unit variance first, for columns in different units. Where cells are missing
+            and the columns' or rows' scales differ greatly, that is done anyway, unless `scaling` is "global".
     """
 
     needs_validation = False
@@ -53,7 +55,11 @@ class PCA(Coder, Solver):
     ) -> None:
         super().__init__(budget=budget, clip=clip, **kwargs)
         require(components >= 1, f"components must be at least 1, got {components}")
-        self.rank, self.whiten, self.scaling = components, whiten, "columns" if standardize else "global"
+        self.rank, self.whiten = components, whiten
+        self.scaling = "columns" if standardize else self.scaling
+
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        return {"scaling": "global" if stats.density == 1 else stats.scaling}
 
     @property
     def components(self) -> np.ndarray:
@@ -72,8 +78,8 @@ class PCA(Coder, Solver):
         return (self.variances / total).nan_to_num().cpu().numpy()
 
     @property
-    def _unit(self) -> Tensor | float:
-        return self.scaler.scale if self.scaling == "global" else 1.0
+    def _unit(self) -> Any:
+        return self.likelihood.scaler.scale if self.scaling == "global" else 1.0
 
     def build(self, matrix: PartialMatrix) -> None:
         (m, n), k = matrix.shape, min(self.rank, *matrix.shape)

@@ -5,27 +5,51 @@ from typing import Any
 import torch
 from torch import nn
 
-from mcdl.models.base import Completer
-from mcdl.models.base.predictor import reseed
+from mcdl.models.base import AcrossBlocks, Completer
+from mcdl.nn.scaling import Scaling
 from mcdl.nn.sparse import Entries
 
 
 class Solver(Completer):
-    """A Completer that gives a `sweep` in place of a loss. One sweep is one Lightning step.
+    """A Completer that gives a `sweep` in place of a loss. One sweep is one step.
 
     Keep all state in buffers of fixed shape, and be ready to predict after any number of sweeps, zero included.
 
     Args:
         budget: The number of sweeps, when the Trainer sets no limit.
-        validate_every: Sweeps per epoch, and so between validations.
-        patience: `mcdl.fit` stops choosing after this many validations without a gain. None runs the whole budget.
+        validate_every: The sweeps in an epoch, and so between validations.
+        patience: Early stopping: `mcdl.fit` gives up after this many validations without a gain. None never does.
         clip: Keep predictions within the range of the training values.
+        scaling: "global", "columns", "rows" or "uncentred", as for `Completer`. By default it follows the data.
+        monitor: The metric for early stopping and tuning. By default the DataModule's.
+        eval_batch_size: The most pairs that `forward` gets at once.
+        across_blocks: What predicts a pair that no chain of entries joins: the "offsets" or the "model".
     """
 
     feed = "all"
+    same_noise_on_all_ranks = True  # which keeps their states equal
 
-    def __init__(self, budget: int = 50, validate_every: int = 5, patience: int | None = 3, clip: bool = True) -> None:
-        super().__init__(budget=budget, validate_every=validate_every, patience=patience, clip=clip)
+    def __init__(
+        self,
+        budget: int | None = 50,
+        validate_every: int = 5,
+        patience: int | None = 3,
+        clip: bool = True,
+        scaling: Scaling | None = None,
+        monitor: str | None = None,
+        eval_batch_size: int | None = None,
+        across_blocks: AcrossBlocks = "offsets",
+    ) -> None:
+        super().__init__(
+            budget=budget,
+            validate_every=validate_every,
+            patience=patience,
+            clip=clip,
+            scaling=scaling,
+            monitor=monitor,
+            eval_batch_size=eval_batch_size,
+            across_blocks=across_blocks,
+        )
         self.automatic_optimization = False
         self.anchor = nn.Parameter(torch.zeros(()))  # DDP needs a parameter, and Lightning counts optimiser steps
 
@@ -36,9 +60,10 @@ class Solver(Completer):
     def configure_optimizers(self) -> Any:
         return torch.optim.SGD([self.anchor], lr=0)
 
+    @torch.compiler.disable
     def training_step(self, batch: Entries, batch_idx: int) -> None:
-        reseed(self.device, self.seed, self.step_count)  # the same noise on every rank keeps their states equal
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             self.sweep(batch)
-        self.step_count += 1
+        if self.trainer.scaler is not None:  # under 16-mixed, the gradient scaler refuses a step without gradients
+            self.manual_backward(0 * self.anchor)
         self.optimizers().step()  # type: ignore[union-attr]

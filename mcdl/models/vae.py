@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from mcdl.errors import UnsupportedError, require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.autoencoder import Autoencoder
-from mcdl.models.base.predictor import own_randomness, reseed
+from mcdl.models.base import prediction
+from mcdl.models.base.randomness import own_randomness, reseed
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
 PAIRS_OF_DRAWS = 8
@@ -27,7 +28,7 @@ class VAE(Autoencoder):
     Args:
         hidden: The encoder's widths, at least two. The last is the size of the code.
         kl_weight: A factor on the KL term. Only 1 gives the ELBO.
-        **kwargs: See `Autoencoder`. `alpha`, `beta` and `pretrain` play no part.
+        **kwargs: See `Autoencoder`. The ELBO has no place for `alpha`, `beta` and `pretrain`, so they are refused.
     """
 
     search_space = Autoencoder.search_space | {"hidden": [[128, 8], [128, 16], [256, 32]], "kl_weight": (0.1, 1.0)}
@@ -37,6 +38,10 @@ class VAE(Autoencoder):
         super().__init__(hidden=hidden, **kwargs)
         require(len(hidden) >= 2, "a VAE needs at least two widths in hidden, such as [128, 16]")
         require(kl_weight >= 0, "kl_weight must not be negative")
+        usual = Autoencoder.defaults()
+        for name in "alpha", "beta", "pretrain":
+            hint = "; the weight of the KL term is kl_weight" * (name == "beta")
+            require(kwargs.get(name, usual[name]) == usual[name], f"a VAE does not use the setting {name}{hint}")
         self.kl_weight = kl_weight
 
     def build(self, matrix: PartialMatrix) -> None:
@@ -78,8 +83,9 @@ class VAE(Autoencoder):
         with self.predicting(), own_randomness(self.device):
             self._start_drawing(count, seed)
             cells = self.net.cells(self.net.up(torch.randn(count, self.hidden[-1], device=self.device)))
-            offsets = self.biases.row[torch.randint(self.matrix.shape[0], (count, 1))]
-            return self.restored_rows(self._with_offsets(cells, offsets))
+            like = torch.randint(self.matrix.shape[0], (count, 1)).to(self.device)  # whose offset and scale each takes
+            cols = torch.arange(cells.shape[1], device=self.device)
+            return self.restore(self._with_offsets(cells, self.biases.row[like]), cols, like).cpu().numpy()
 
     def imputations(self, table: Any, count: int = 5, seed: int = 0) -> np.ndarray:
         """(count, k, n) copies of k rows, each with its own draw for the missing cells, in the model's column order.
@@ -89,14 +95,18 @@ class VAE(Autoencoder):
         with self.predicting(), own_randomness(self.device):
             self._start_drawing(count, seed)
             given = self.given_entries(table)
-            entries = given.with_values(self.scaler.standardize(given.values, given.cols))
+            entries, likelihood = prediction.standardized_entries(self, given)
             residuals, offsets = self._new_residuals(entries)
             mean, log_width = self._posterior(self._first(residuals))
             copies = np.empty((count, *given.shape))
             for copy in copies:
                 cells = self.net.cells(self.net.up(mean + log_width.exp() * torch.randn_like(mean)))
                 cells += self._variance().sqrt() * torch.randn_like(cells)
-                copy[:] = self.restored_rows(self._with_offsets(cells, offsets[:, None]))
+                copy[:] = (
+                    prediction.restored_rows(self, self._with_offsets(cells, offsets[:, None]), likelihood)
+                    .cpu()
+                    .numpy()
+                )
         copies[:, given.rows.cpu().numpy(), given.cols.cpu().numpy()] = given.values.cpu().numpy()
         return copies
 

@@ -10,6 +10,8 @@ __getattr__, __dir__, __all__ = exports(
         "ChebyshevFilter": "filters",
         "Entries": "sparse",
         "GraphFilter": "filters",
+        "Gaussian": "likelihoods",
+        "Likelihood": "likelihoods",
         "MultiGraphFourier": "multigraph",
         "SparseMatrix": "sparse",
         "make_filter": "filters",

@@ -5,6 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from mcdl.nn.ridge import offset_factors
 from mcdl.nn.sparse import SparseMatrix
 
 
@@ -58,8 +59,7 @@ class Biases(nn.Module):
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """U (m, 2) and V (n, 2) whose product is the prediction, to put beside a model's own factors."""
-        u = torch.stack([self.row + self.mean, torch.ones_like(self.row)], 1)
-        return u, torch.stack([torch.ones_like(self.col), self.col], 1)
+        return offset_factors((self.row + self.mean)[:, None], self.col[:, None])
 
     def residuals(self, entries: SparseMatrix) -> SparseMatrix:
         """What the offsets leave unexplained."""

@@ -1,6 +1,7 @@
-"""Between the user's units and the standardised values that models see."""
+"""Standardising values: over the whole matrix, or over each column or row where their units differ."""
 
-from typing import Literal
+import math
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,58 +9,112 @@ from torch import Tensor, nn
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 
-Scaling = Literal["global", "columns", "uncentred"]
+Scaling = Literal["global", "columns", "rows", "uncentred"]
+FEW = 20  # with fewer entries, a column's range and spread say little about its other cells
+
+
+class Moments(NamedTuple):
+    """The values of each group of entries, summed up. All but `size` are NaN for an empty group."""
+
+    size: Tensor
+    mean: Tensor
+    std: Tensor
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor, groups: Tensor, size: int) -> "Moments":
+        def reduce(terms: Tensor, how: str) -> Tensor:
+            return terms.new_full((size,), torch.nan).scatter_reduce(0, groups, terms, how, include_self=False)
+
+        count = values.new_zeros(size).index_add_(0, groups, torch.ones_like(values))
+        mean = reduce(values, "sum") / count
+        std = (reduce((values - mean[groups]).square(), "sum") / count).sqrt()
+        return cls(count, mean, std, reduce(values, "amin"), reduce(values, "amax"))
 
 
 class Scaler(nn.Module):
-    """Zero mean and unit variance over the matrix or over each column, or unit mean square with no centring.
+    """Zero mean and unit variance over the matrix, each column or each row; or unit mean square with no centring.
 
-    It works in float64, so a huge offset costs no accuracy. Empty and unseen columns (index -1) use the whole
-    matrix's figures. A constant matrix or column has scale 0: its prediction is that constant.
+    It works in float64, so a huge offset costs no accuracy. Empty and unseen columns or rows (index -1) use the whole
+    matrix's figures. A constant one has scale 0, so its prediction is that constant.
+
+    Attributes:
+        centre: What is subtracted; `scale` is what the rest is divided by.
+        spread: The scale of a value that was not seen. It exceeds `scale` where that rests on few entries.
+        low: The least value to predict; `high` is the greatest.
     """
 
     centre: Tensor
     scale: Tensor
+    spread: Tensor
     low: Tensor
     high: Tensor
 
-    def __init__(self, matrix: PartialMatrix, scaling: Scaling, clip: bool) -> None:
+    def __init__(self, matrix: PartialMatrix, scaling: Scaling) -> None:
         super().__init__()
-        values, self.by_column, self.clip = matrix.values.double(), scaling == "columns", clip
+        values, self.scaling = matrix.values.double(), scaling
         centre = values.mean() * (scaling != "uncentred")
-        figures = torch.stack([centre, (values - centre).square().mean().sqrt(), values.min(), values.max()])[:, None]
+        scale = (values - centre).square().mean().sqrt()
+        figures = torch.stack([centre, scale, scale, values.min(), values.max()])[:, None]
         require(figures.isfinite().all(), "the values are too large: their squares overflow")
-        if self.by_column:
-
-            def per_column(terms: Tensor, how: str) -> Tensor:
-                empty = terms.new_full((matrix.shape[1] + 1,), torch.nan)
-                return empty.scatter_reduce(0, matrix.cols, terms, how, include_self=False)
-
-            centre = per_column(values, "mean")
-            scale = per_column((values - centre[matrix.cols]).square(), "mean").sqrt()
-            columns = torch.stack([centre, scale, per_column(values, "amin"), per_column(values, "amax")])
-            figures = columns.where(~columns.isnan(), figures)
-        if scaling != "uncentred":
-            constant = figures[2] == figures[3]
-            figures[0], figures[1] = figures[2].where(constant, figures[0]), figures[1] * ~constant
-        for name, figure in zip(("centre", "scale", "low", "high"), figures, strict=True):
+        if scaling in ("rows", "columns"):
+            groups, size = (matrix.rows, matrix.shape[0]) if scaling == "rows" else (matrix.cols, matrix.shape[1])
+            own = _figures(Moments.of(values, groups, size + 1), *figures[3:])
+            figures = own.where(~own.isnan(), figures)
+        elif scaling == "global":
+            constant = figures[3] == figures[4]
+            figures[0], figures[1:3] = figures[3].where(constant, figures[0]), figures[1:3] * ~constant
+        for name, figure in zip(("centre", "scale", "spread", "low", "high"), figures, strict=True):
             self.register_buffer(name, figure.clone())
 
-    def standardize(self, values: Tensor, cols: Tensor) -> Tensor:
-        scale = self._at(self.scale, cols)
-        return ((values - self._at(self.centre, cols)) / scale.where(scale > 0, torch.inf)).float()
+    def at(self, figure: Tensor, rows: Tensor | None, cols: Tensor | None) -> Tensor:
+        """One of the attributes, for each cell. Indices of None stand for unseen labels."""
+        groups = {"rows": rows, "columns": cols}.get(self.scaling)
+        return figure[-1] if groups is None else figure[groups]
 
-    def restore(self, values: Tensor, cols: Tensor) -> Tensor:
-        """Back in the user's units, clipped to the range of the training values."""
-        values = torch.addcmul(self._at(self.centre, cols), values.double(), self._at(self.scale, cols))
-        return values.clamp_(self._at(self.low, cols), self._at(self.high, cols)) if self.clip else values
+    def standardize(self, values: Tensor, rows: Tensor | None, cols: Tensor | None) -> Tensor:
+        scale = self.at(self.scale, rows, cols)
+        return (values.double() - self.at(self.centre, rows, cols)) / scale.where(scale > 0, torch.inf)
 
-    def restore_spread(self, spread: Tensor, cols: Tensor) -> Tensor:
-        return spread.double() * self._at(self.scale, cols)
+    def restore(self, values: Tensor, rows: Tensor | None, cols: Tensor | None) -> Tensor:
+        return torch.addcmul(self.at(self.centre, rows, cols), values.double(), self.at(self.scale, rows, cols))
 
-    def of(self, cols: Tensor) -> tuple[Tensor, Tensor]:
-        """Each column's centre and scale."""
-        return self._at(self.centre, cols).expand_as(cols), self._at(self.scale, cols).expand_as(cols)
+    def clip(self, values: Tensor, rows: Tensor | None, cols: Tensor | None) -> Tensor:
+        return values.clamp(self.at(self.low, rows, cols), self.at(self.high, rows, cols))
 
-    def _at(self, figure: Tensor, cols: Tensor) -> Tensor:
-        return figure[cols] if self.by_column else figure
+
+def _figures(moments: Moments, least: Tensor, most: Tensor) -> Tensor:
+    """(5, groups) the Scaler's attributes for each column or row."""
+    count, mean, std, low, high = moments
+    constant, few = low == high, count < FEW
+    centre, scale = low.where(constant, mean), std * ~constant
+    # One or two equal values show no spread, so they borrow the usual ratio of the spread to the mean.
+    borrowed = centre.abs() * (scale / centre.abs()).where(scale > 0, torch.nan).nanmedian()
+    spread = borrowed.where(constant & (count < 3), scale * ((count + 1) / (count - 3).clamp(min=0.5)).sqrt())
+    margin = few * (high - low) * 3 / count
+    return torch.stack([centre, scale, spread, (low - margin).maximum(least), (high + margin).minimum(most)])
+
+
+def choose_scaling(matrix: PartialMatrix) -> Scaling:
+    """Scale each column, or each row, if some vary far less than the whole matrix does, and otherwise all at once.
+
+    A model that works at the scale of the whole matrix makes errors that swamp such a column. The rule asks that a
+    twentieth of the columns have under a third of the columns' usual standard deviation, or a thousandth under a
+    twelfth of the whole matrix's, beyond chance by a χ² test.
+    """
+    values = matrix.values.double()
+    whole, gains = values.std(correction=0), {"global": -math.inf}
+    if matrix.image_shape or not whole > 0:
+        return "global"
+    for scaling, groups, size in ("columns", matrix.cols, matrix.shape[1]), ("rows", matrix.rows, matrix.shape[0]):
+        count, _, std, low, high = Moments.of(values, groups, size)
+        varied = high > low
+        # A rare large value counts by its size, or every column of mostly zeros would look narrow.
+        count, std = count[varied], std.maximum((high - low) / 4)[varied]
+        usual = (count @ std.square() / count.sum()).sqrt()
+        for limit, chance, share in (usual / 3, 1e-2, 0.05), (whole / 12, 1e-4, 0.001):
+            narrow = (std < limit) & (torch.special.gammainc((count - 1) / 2, count * (std / limit) ** 2 / 2) < chance)
+            if narrow.double().mean() >= share:
+                gains[scaling] = float((count - 1) @ (whole / std).log())
+    return max(gains, key=gains.__getitem__)  # type: ignore[return-value]

@@ -1,7 +1,8 @@
 """The two sparse products that every model stands on: A @ X, and U Vᵀ at A's entries.
 
 Each is the other's gradient, and both reuse a transpose that is sorted once. Indices and values are plain tensors,
-because torch's sparse tensors break DDP and `deepcopy`. Half precision is raised to float32.
+because torch's sparse tensors break DDP and `deepcopy`. Half precision is raised to float32. `torch.compile`
+leaves these products as they are.
 """
 
 import warnings
@@ -12,7 +13,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from mcdl.matrix.sorting import stable_sort
+from mcdl.matrix.sorting import gather_rows, stable_sort
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly disabled)")
 
@@ -65,6 +66,8 @@ class Pattern:
         return torch.embedding_bag(x.contiguous(), cols, starts, False, 0, False, values.contiguous(), True)[0]
 
     def sample(self, u: Tensor, v: Tensor) -> Tensor:
+        if not len(self.cols):  # CUDA's kernel reads out of bounds without entries
+            return u.new_zeros(0)
         where = torch.sparse_csr_tensor(*self.csr, u.new_zeros(len(self.cols)), self.shape, device=u.device)
         with torch.autocast(u.device.type, enabled=False):
             u, v = u.detach().contiguous(), v.detach().contiguous()
@@ -124,6 +127,11 @@ class SparseMatrix:
         """The matrix cut into runs of `size` rows, each with its place. The cut is made once per pattern."""
         return [(rows, _matrix(pattern, self.values[run])) for rows, run, pattern in self.pattern.blocks(size)]
 
+    def take_rows(self, wanted: Tensor) -> "SparseMatrix":
+        """Some rows, numbered in that order."""
+        rows, places = gather_rows(self.to(wanted.device).rows, wanted)
+        return SparseMatrix(rows, self.cols[places], self.values[places], (len(wanted), self.shape[1]))
+
     def counts(self) -> Tensor:
         """(m,) the number of entries in each row."""
         return self.pattern.csr[0].diff()
@@ -145,6 +153,7 @@ class SparseMatrix:
                 vars(self).pop(cache, None)
         return self
 
+    @torch.compiler.disable
     def __matmul__(self, x: Tensor) -> Tensor:
         """(m, ...) from (n, ...)."""
         if x.ndim != 2:
@@ -159,10 +168,12 @@ class SparseMatrix:
             return _Product.apply(self, values, x)
         return self.pattern.multiply(values, x)
 
+    @torch.compiler.disable
     def sample(self, u: Tensor, v: Tensor) -> Tensor:
         """(N,) the cells of U Vᵀ at this matrix's positions, for U (m, k) and V (n, k). The values play no part."""
         return _Sample.apply(self.to(u.device), _full_precision(u), _full_precision(v))
 
+    @torch.compiler.disable
     def squared_error(self, u: Tensor, v: Tensor, weights: Tensor | None = None) -> Tensor:
         """Σ w (U Vᵀ − values)² over the entries. It gives U and V the gradients of `sample`, with less memory."""
         return _SquaredError.apply(self.to(u.device), _full_precision(u), _full_precision(v), weights)
@@ -172,10 +183,16 @@ class Entries(SparseMatrix):
     """A batch: `rows`, `cols` and standardised `values`, with all the products of a `SparseMatrix`.
 
     Where the model is fed rows or columns, each example is one row of the batch, and `examples` gives its index in the
-    whole matrix. So a batch of columns is transposed.
+    whole matrix. So a batch of columns is transposed. `times` has each entry's time in seconds, or is None.
     """
 
     examples: Tensor
+    times: Tensor | None = None
+
+    def to(self, device: torch.device | str) -> Self:
+        if self.times is not None:
+            self.times = self.times.to(device)
+        return super().to(device)
 
 
 def _matrix(pattern: Pattern, values: Tensor) -> SparseMatrix:

@@ -7,43 +7,56 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from torch import Tensor
+
+from mcdl.models.base.loop import Scoring
 
 SAVE_EVERY_SECONDS = 30.0
 
 
 class Selection(Callback):
-    """Follows the validation RMSE, remembers the best step, and stops when the model's patience runs out.
+    """Early stopping: follows the monitored metric, remembers the best step, and stops when patience runs out.
 
     For a model that needs no validation, the step is always the last.
+
+    Attributes:
+        step: The best step.
+        scores: Each metric there. `score` is the monitored one, and `monitor` is its name.
+        predictions: Those for the validation entries there.
+        curve: `[step, score]` for each validation.
     """
 
     def __init__(self) -> None:
         self.curve: list[list[float]] = []
-        self.step, self.rmse, self.predictions = 0, math.inf, torch.empty(0)
-        self._batches: list[Tensor] = []
+        self.scores: dict[str, float] = {}
+        self.step, self.monitor, self.predictions = 0, "rmse", torch.empty(0)
 
-    def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        self._batches.append(outputs)
+    @property
+    def score(self) -> float:
+        return self.scores[self.monitor]
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        batches, self._batches = self._batches, []
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:
             return
-        rmse = trainer.strategy.broadcast(float(trainer.callback_metrics["val/rmse"]))
-        self.curve.append([pl_module.step_count, rmse])
-        if rmse < self.rmse or not pl_module.needs_validation:
-            self.step, self.rmse, self.predictions = pl_module.step_count, rmse, torch.cat(batches).cpu()
+        scoring = next(callback for callback in trainer.callbacks if isinstance(callback, Scoring))
+        scores = {name: float(trainer.callback_metrics[f"val/{name}"]) for name in scoring.metrics.metrics}
+        scores, self.monitor = trainer.strategy.broadcast(scores), scoring.metrics.monitor
+        self.curve.append([pl_module.step_count, scores[self.monitor]])
+        first = not self.scores or math.isnan(self.score) or not pl_module.needs_validation
+        if first or scoring.metrics.is_better(scores[self.monitor], self.score):
+            self.step, self.scores, self.predictions = (
+                pl_module.step_count,
+                scores,
+                torch.cat(scoring.predictions).cpu(),
+            )
         elif pl_module.patience is not None and sum(step > self.step for step, _ in self.curve) >= pl_module.patience:
             trainer.should_stop = True
 
     def summary(self) -> dict[str, Any]:
-        return {"step": self.step, "rmse": self.rmse, "curve": self.curve} if self.curve else {}
+        """What a model keeps as its `selection`."""
+        return self.scores | {"step": self.step, "monitor": self.monitor, "curve": self.curve} if self.curve else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "rmse": self.rmse, "curve": self.curve, "predictions": self.predictions}
+        return {name: getattr(self, name) for name in ("step", "scores", "monitor", "curve", "predictions")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
+from pytorch_lightning.utilities.compile import from_compiled
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from mcdl import recipes
 from mcdl.data.base import DataModule, InMemory
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Completer, checkpoints
-from mcdl.models.base.settings import instantiate
+from mcdl.models.base import Completer, checkpoints, settings
 from mcdl.training.callbacks import SaveProgress, Selection, StopAtSelection
 
 MIN_VALIDATION_ENTRIES = 20
@@ -29,80 +29,122 @@ LARGE = 300_000  # entries
 
 def fit(
     model: str | Completer,
-    matrix: PartialMatrix,
+    matrix: PartialMatrix | DataModule,
     seed: int = 0,
-    validation: float | None = None,
+    validation: float | PartialMatrix | None = None,
     resume: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Completer:
     """Fit a model on every entry of a matrix, and return it.
 
-    A first fit holds out some entries to choose the number of steps. A second one stops there, with all entries.
+    A first fit holds out validation entries, and chooses the number of steps by early stopping on the monitored
+    metric. A second one trains on all entries, and stops at that step.
 
     Args:
         model: A recipe's name, a YAML file, a class path, or a model, which is fitted afresh in place.
-        matrix: The observed entries.
-        seed: Decides the validation entries, the starting weights and all noise.
-        validation: The fraction to hold out; 0 means one fit, with no selection. By default a tenth, or none for a
-            model that cannot overfit. A matrix too small to spare 20 entries skips selection.
+        matrix: The observed entries; or a DataModule, which also gives the validation entries and the metrics.
+        seed: Decides the validation entries of a matrix, the starting weights and all noise.
+        validation: The fraction to hold out, or validation entries that are apart from `matrix`; the second fit uses
+            those too. 0 means one fit, with no selection. By default a tenth, or none for a model that cannot overfit.
+            A fraction that comes to under 20 entries skips selection.
         resume: A file in which progress is saved twice a minute. If it exists, the fit goes on from it, to the result
             of an unbroken run. It is removed at the end.
         **options: For Lightning's Trainer. `max_steps` caps each phase. A callback that monitors a validation metric
             runs in the first phase only, and any other `ModelCheckpoint` in the second only.
     """
-    require(isinstance(matrix, PartialMatrix), "fit needs a PartialMatrix; make one with PartialMatrix.from_entries")
     if isinstance(model, str):
         recipe = recipes.read(model)
-        model, options = instantiate(recipe["model"]), recipe["trainer"] | options
+        model, options = settings.instantiate(recipe["model"]), recipe["trainer"] | options
+    if hasattr(model, "_orig_mod"):  # from torch.compile
+        model = from_compiled(model)  # type: ignore[arg-type, assignment]
     if not isinstance(model, Completer):
         raise TypeError(f"fit needs a recipe's name or a Completer, got {model!r}")
-    data = InMemory(matrix, validation=0.1 * model.needs_validation if validation is None else validation, seed=seed)
+    data, selecting = _data(model, matrix, validation, seed)
+    whole = data.final
     callbacks = options.pop("callbacks", None) or []
     callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
     refit_callbacks = [c for c in callbacks if not str(getattr(c, "monitor", "")).startswith("val")]
 
-    model.selection, start, refitting = {}, None, False
+    selection, start = dict[str, Any](), None
     if resume is not None:
         refit_callbacks.append(SaveProgress(Path(resume)))
         if Path(resume).exists():
-            start, record = resume, checkpoints.read(resume)["mcdl"]
-            same = (record["model"], record["seed"]) == (model.config, seed)
-            require(same, f"cannot resume from {resume}: it has another model, other settings or another seed")
-            refitting = len(record["matrix"]["values"]) == len(matrix)
-    if not refitting and data.validation and len(data.val) >= MIN_VALIDATION_ENTRIES:
+            start, selecting = resume, _entries_in(resume, model, seed) < len(whole) and selecting
+    if selecting:
         first = [c for c in callbacks if c not in refit_callbacks]
         first += [copy.deepcopy(c) for c in refit_callbacks if not isinstance(c, Checkpoint)]
-        model.selection = select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options).summary()
-        start = None
+        selection, start = (
+            select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options).summary(),
+            None,
+        )
         del data, first  # Lightning gives each callback a method of the model
-        free_finished_fits(matrix)
-    refit(model, matrix, seed, callbacks=refit_callbacks, ckpt_path=start, **options)
+        free_finished_fits(whole)
+    refit(model, whole, seed, selection, callbacks=refit_callbacks, ckpt_path=start, **options)
     if resume is not None:
         Path(resume).unlink(missing_ok=True)
     return model
 
 
+def _data(model: Completer, given: Any, validation: Any, seed: int) -> tuple[DataModule, bool]:
+    """The DataModule of the first phase, and whether there is one."""
+    if isinstance(given, DataModule):
+        require(validation in (None, 0), "a DataModule has its own validation entries, so leave validation out")
+        return given, validation is None and model.needs_validation and len(given.val) >= MIN_VALIDATION_ENTRIES
+    require(isinstance(given, PartialMatrix), "fit needs a PartialMatrix; make one with PartialMatrix.from_entries")
+    data = InMemory(given, validation=0.1 * model.needs_validation if validation is None else validation, seed=seed)
+    return data, isinstance(validation, PartialMatrix) or len(data.val) >= MIN_VALIDATION_ENTRIES
+
+
+def _entries_in(progress: str | os.PathLike[str], model: Completer, seed: int) -> int:
+    """How many entries an interrupted fit was training on. Another fit's file is refused."""
+    checkpoint = checkpoints.read(progress)
+    finished = f"cannot resume from {progress}: it is a finished model, not a fit's progress. Open it with mcdl.load"
+    require("optimizer_states" in checkpoint, finished)
+    same = (
+        checkpoint["mcdl"]["model"]["class_path"] == model.config["class_path"] and checkpoint["mcdl"]["seed"] == seed
+    )
+    if same:
+        saved = settings.instantiate(checkpoints.upgraded(checkpoint, type(model))["model"], False, type(model))
+        same = all(saved.config["init_args"].get(name) == value for name, value in model.config["init_args"].items())
+    require(same, f"cannot resume from {progress}: it has another model, other settings or another seed")
+    return len(checkpoint["mcdl"]["matrix"]["values"])
+
+
 def select(model: Completer, data: DataModule, seed: int = 0, **options: Any) -> Selection:
     """The first phase alone: train on `data.train`, and report the best step on `data.val` with its predictions."""
     selection = Selection()
-    model.held_out = 1 - len(data.train) / len(data.given)
     _train(model, data, seed, selection, options)
     return selection
 
 
-def refit(model: Completer, matrix: PartialMatrix, seed: int = 0, **options: Any) -> Completer:
-    """The second phase alone: train on all entries, up to the step in `model.selection` if there is one."""
-    if getattr(model, "matrix", None) is not matrix:  # or it repeats the first phase
-        model.held_out = 0.0
-    _train(model, InMemory(matrix, validation=0), seed, StopAtSelection(), options)
+def refit(
+    model: Completer, matrix: PartialMatrix, seed: int = 0, selection: dict[str, Any] | None = None, **options: Any
+) -> Completer:
+    """The second phase alone: train on all entries, up to the step of a first phase's `Selection.summary()`."""
+    again = model.is_built and model.matrix is matrix  # going back to a first phase's best step keeps its sizes
+    sizes = dict(model._chosen.resolved) if again and selection else {}
+    _train(model, InMemory(matrix, validation=0), seed, StopAtSelection(), options, selection, sizes)
     model.estimate(matrix.rows[:1000], matrix.cols[:1000])  # raises if the last step diverged
     return model.eval()
 
 
-def _train(model: Completer, data: DataModule, seed: int, callback: Callback, options: dict[str, Any]) -> None:
+def default_accelerator() -> str:
+    """CUDA if there is a GPU, or else the CPU. Lightning's "auto" would pick Apple's MPS, which lacks float64."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _train(
+    model: Completer,
+    data: DataModule,
+    seed: int,
+    callback: Callback,
+    options: dict[str, Any],
+    selection: dict[str, Any] | None = None,
+    sizes: dict[str, Any] | None = None,
+) -> None:
     callbacks = [callback, *options.get("callbacks", [])]
-    defaults = {
-        "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
+    defaults: dict[str, Any] = {
+        "accelerator": default_accelerator(),
         "devices": 1,
         "logger": False,
         "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks),
@@ -112,11 +154,12 @@ def _train(model: Completer, data: DataModule, seed: int, callback: Callback, op
     }
     options = defaults | options | {"callbacks": callbacks, "strategy": copy.deepcopy(options.get("strategy", "auto"))}
     start = options.pop("ckpt_path", None)
-    vars(model).pop("matrix", None)
-    model.seed = int(seed)
+    model.forget_fit()
+    settings.resolve(model, sizes or {})
+    model.seed, model.selection = int(seed), selection or {}
     with quietly(), torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
         Trainer(**options).fit(model, datamodule=data, ckpt_path=start, weights_only=True)
-    model.trainer = None  # type: ignore[assignment]
+    model.trainer = data.trainer = None  # type: ignore[assignment]
 
 
 def free_finished_fits(matrix: PartialMatrix) -> None:

@@ -1,7 +1,7 @@
 """The denoising autoencoder, from linear to deep."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
 from mcdl.models.autoencoder.network import ACTIVATIONS, Activation, EncoderDecoder
-from mcdl.models.base import Completer, Schedule
+from mcdl.models.base import Schedule, Stats
 from mcdl.models.base.coder import Coder
 from mcdl.nn.biases import Biases
 from mcdl.nn.noise import Noise, NoiseKind
@@ -20,7 +20,7 @@ from mcdl.nn.sparse import Entries, SparseMatrix
 FOLD_IN_RANK = 48
 
 
-class Autoencoder(Coder, Completer):
+class Autoencoder(Coder):
     """Reconstructs each row, or each column, from a corrupted copy (Vincent et al., 2010; Strub and Mary, 2015).
 
     With errors e on the N observed entries, it minimises log(α Σ_hidden e² + β Σ_kept e²) + λ ‖weights‖² / N. That is
@@ -49,7 +49,7 @@ class Autoencoder(Coder, Completer):
         rescale: Divide an example's input by the root of its number of entries and make up for masking, as ratings
             need. False divides all inputs by one constant.
         offsets: Model what row and column offsets leave unexplained. By default, except for a table.
-        scaling: "global" or "columns". By default "columns" for a table that is not a set of images.
+        scaling: As for `Completer`, but by default "columns" for any table that is not a set of images.
     """
 
     search_space = {"hidden": [[64], [128], [256]], "noise": (0.2, 0.8), "penalty": (10.0, 200.0), "lr": (0.002, 0.03)}
@@ -80,31 +80,34 @@ class Autoencoder(Coder, Completer):
         patience: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(lr=lr, budget=budget, batch_size=batch_size, schedule=schedule, patience=patience, **kwargs)
+        super().__init__(
+            lr=lr, budget=budget, batch_size=batch_size, schedule=schedule, patience=patience, scaling=scaling, **kwargs
+        )
         require(isinstance(hidden, Sequence) and min(hidden, default=0) >= 1, "hidden must list widths, such as [128]")
         require(min(penalty, inner_penalty) >= 0, "the penalties must not be negative")
         require(0 <= pretrain * len(hidden) < budget, "pretraining must leave some of the budget for the whole net")
         require_choice("activation", activation, ACTIVATIONS)
         require_choice("kind of example", examples or "rows", ("rows", "columns"))
-        require_choice("scaling", scaling or "global", get_args(Scaling))
+        Noise(corruption, noise or 0, alpha, beta)  # which checks them
         self.hidden, self.activation, self.tied, self.mask_input = list(hidden), activation, tied, mask_input
-        self.pretrain, self.rescale, self.corrupt = pretrain, rescale, Noise(corruption, noise or 0, alpha, beta)
-        self.chosen: dict[str, Any] = {"feed": examples, "noise": noise, "offsets": offsets, "scaling": scaling}
-        self.penalty, self.inner_penalty = penalty, inner_penalty
+        self.corruption, self.noise, self.alpha, self.beta = corruption, noise, alpha, beta
+        self.penalty, self.inner_penalty, self.pretrain = penalty, inner_penalty, pretrain
+        self.examples, self.rescale, self.offsets = examples, rescale, offsets
 
-    def attach(self, matrix: PartialMatrix, seed: int, device: torch.device | str = "cpu") -> None:
-        def setting(name: str, default: Any) -> Any:
-            return default if self.chosen[name] is None else self.chosen[name]
-
-        density = len(matrix) / (matrix.shape[0] * matrix.shape[1])
-        table = density / (1 - self.held_out) >= 1 / 3 or bool(matrix.image_shape)
-        self.feed, self.offsets = setting("feed", "rows" if table else "columns"), setting("offsets", not table)
-        self.scaling = setting("scaling", "columns" if table and not matrix.image_shape else "global")
-        self.corrupt.level = setting("noise", 0.5 - 0.3 * density)
-        self.decay = self.penalty * max(1, len(matrix) / 1e5) ** 0.25 / 50**density
-        super().attach(matrix, seed, device)
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        images = bool(stats.matrix.image_shape)
+        table = stats.density >= 1 / 3 or images
+        scaling = "columns" if table and not images and stats.scaling == "global" else stats.scaling
+        noise = 0.5 - 0.3 * stats.density
+        return {"examples": "rows" if table else "columns", "offsets": not table, "scaling": scaling, "noise": noise}
 
     def build(self, matrix: PartialMatrix) -> None:
+        density = len(matrix) / (matrix.shape[0] * matrix.shape[1])
+        self.decay = self.penalty * max(1, len(matrix) / 1e5) ** 0.25 / 50**density
+        self.feed, self.corrupt = (
+            self.examples or "rows",
+            Noise(self.corruption, self.noise or 0, self.alpha, self.beta),
+        )
         self.biases = Biases.fit(self.entries) if self.offsets else Biases(matrix.shape)
         if self.feed == "rows" and not self.offsets:  # or the mean example would use up a part of the code
             self.biases.col.copy_(self.entries.T.sums() / self.entries.T.counts().clamp(min=1))
@@ -186,7 +189,7 @@ class Autoencoder(Coder, Completer):
 
     def _new_residuals(self, entries: SparseMatrix) -> tuple[SparseMatrix, Tensor]:
         """The residuals of new rows, and the rows' offsets."""
-        offsets = self.biases.new_rows(entries) * self.offsets
+        offsets = self.biases.new_rows(entries) * bool(self.offsets)
         left = entries.values - self.biases.mean - offsets[entries.rows] - self.biases.col[entries.cols]
         return entries.with_values(left / self.spread), offsets
 

@@ -1,79 +1,119 @@
-"""Training batches, cut from whole tensors on the model's device."""
+"""Training batches: the default sampler, and the loader that cuts any sampler's passes into epochs."""
 
 from collections.abc import Iterator
-from typing import Literal, Protocol
+from itertools import count, islice
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mcdl.errors import require
+from mcdl.matrix.sorting import gather_rows
+from mcdl.models.base.randomness import reseed
 from mcdl.nn.sparse import Entries
 
+if TYPE_CHECKING:
+    from mcdl.models.base.completer import Completer
 
-class Learner(Protocol):
-    """What batching asks of a model."""
-
-    feed: Literal["entries", "rows", "columns", "all"]
-    batch_size: int | None
-    validate_every: int
-    step_count: int
-    seed: int
-    entries: Entries
+Feed = Literal["entries", "rows", "columns", "all"]
 
 
 class Batches:
-    """One epoch is the steps between two validations. A batch depends only on the seed, the step and the rank.
+    """One shuffled pass over the entries, cut on their device. It depends only on the seed, the pass and the rank.
 
-    `batch_size` counts entries, rows or columns over all ranks, and each rank takes its share. A model that is fed
-    "all" gets every entry on every rank.
+    Args:
+        entries: What to cut.
+        feed: A batch holds "entries", whole "rows" or whole "columns"; or "all" entries, on every rank.
+        batch_size: The number of those over all ranks, each of which takes its share. None is all of them.
     """
 
-    def __init__(self, model: Learner, rank: int = 0, world_size: int = 1) -> None:
-        self.model, self.rank, self.world_size = model, rank, world_size
-        self.source = model.entries.T if model.feed == "columns" else model.entries
-        self.by_example = model.feed in ("rows", "columns")
-        self.units = len(self.source)
+    def __init__(
+        self, entries: Entries, feed: Feed, batch_size: int | None, seed: int = 0, rank: int = 0, world_size: int = 1
+    ) -> None:
+        self.seed, self.rank, self.world_size, self.lap = seed, rank, world_size, 0
+        self.source, self.times = entries.T if feed == "columns" else entries, entries.times
+        if feed == "columns" and self.times is not None:
+            self.times = self.times[entries.pattern.transposed[1]]
+        self.by_example, self.units = feed in ("rows", "columns"), len(entries)
         if self.by_example:
-            self.starts = self.source.pattern.csr[0].cpu().long()
-            self.filled = self.starts.diff().nonzero()[:, 0]
+            self.counts = self.source.counts().cpu().long()
+            self.filled = self.counts.nonzero()[:, 0]
             self.units = len(self.filled)
-        self.per_pass = -(-self.units // (model.batch_size or self.units))
-        self.shuffled: tuple[int, Tensor] | None = None
+        self.length = 1 if feed == "all" else -(-self.units // (batch_size or self.units))
         self.only: Entries | None = None
-        if model.feed == "all" or (self.per_pass == world_size == 1 and not self.by_example):
-            self.only = model.entries
-        elif self.per_pass == 1:
+        if feed == "all" or (self.length == world_size == 1 and not self.by_example):
+            self.only = entries
+        elif self.length == 1:
             self.only = self.take(torch.arange(self.units))
 
+    def set_epoch(self, lap: int) -> None:
+        """Choose the pass, as for torch's `DistributedSampler`."""
+        self.lap = lap
+
     def __len__(self) -> int:
-        return self.model.validate_every
+        return self.length
 
     def __iter__(self) -> Iterator[Entries]:
-        for _ in range(len(self)):
-            yield self.at(self.model.step_count) if self.only is None else self.only
-
-    def at(self, step: int) -> Entries:
-        """The batch of a step. Every pass over the data has its own order."""
-        lap, k = divmod(step, self.per_pass)
-        if self.shuffled is None or self.shuffled[0] != lap:
-            self.shuffled = lap, torch.from_numpy(np.random.default_rng([self.model.seed, lap]).permutation(self.units))
-        return self.take(self.shuffled[1][k * self.units // self.per_pass : (k + 1) * self.units // self.per_pass])
+        if self.only is not None:
+            return iter([self.only])
+        order = torch.from_numpy(np.random.default_rng([self.seed, self.lap]).permutation(self.units))
+        return map(self.take, order.tensor_split([k * self.units // self.length for k in range(1, self.length)]))
 
     def take(self, chosen: Tensor) -> Entries:
         """This rank's share of the chosen entries or examples."""
         if len(chosen) >= self.world_size:
             chosen = chosen[self.rank :: self.world_size]
         chosen, source, device = chosen.sort().values, self.source, self.source.values.device
-        if not self.by_example:
-            chosen = chosen.to(device, non_blocking=True)
-            return Entries(source.rows[chosen], source.cols[chosen], source.values[chosen], source.shape)
-        examples = self.filled[chosen]
-        counts = self.starts[examples + 1] - self.starts[examples]
-        total, shifts = int(counts.sum()), self.starts[examples] - counts.cumsum(0) + counts
-        examples, counts, shifts = (part.to(device, non_blocking=True) for part in (examples, counts, shifts))
-        rows = torch.repeat_interleave(counts, output_size=total)
-        places = torch.arange(total, device=device) + shifts.index_select(0, rows)
-        cols, values = source.cols.index_select(0, places), source.values.index_select(0, places)
-        batch = Entries(rows, cols, values, (len(examples), source.shape[1]))
-        batch.examples = examples
+        if self.by_example:
+            examples, total = (
+                self.filled[chosen].to(device, non_blocking=True),
+                int(self.counts[self.filled[chosen]].sum()),
+            )
+            (rows, places), shape = gather_rows(source.rows, examples, total), (len(examples), source.shape[1])
+        else:
+            places, shape = chosen.to(device, non_blocking=True), source.shape
+            rows = source.rows.index_select(0, places)
+        batch = Entries(rows, source.cols.index_select(0, places), source.values.index_select(0, places), shape)
+        batch.times = None if self.times is None else self.times.index_select(0, places)
+        if self.by_example:
+            batch.examples = examples
         return batch
+
+
+class Epochs:
+    """The training loader. An epoch is `validate_every` steps, however long a pass of the model's sampler is."""
+
+    def __init__(self, model: "Completer") -> None:
+        self.model, self.per_step = model, model.trainer.accumulate_grad_batches
+        self.stream = self._stream()
+
+    def __len__(self) -> int:
+        return self.model.validate_every * self.per_step
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.stream, len(self))
+
+    def _stream(self) -> Iterator[Any]:
+        """Pass after pass, from the model's current step. A resumed fit replays the pass that it was in."""
+        model, sampler, end = self.model, self.model.configure_sampler(), object()
+        start, length = model.step_count * self.per_step, 0 if isinstance(sampler, Iterator) else length_hint(sampler)
+        first_lap = start // length if length else 0
+        position = first_lap * length
+        for lap in count(first_lap):
+            for part in sampler, getattr(sampler, "sampler", None):
+                if hasattr(part, "set_epoch"):
+                    part.set_epoch(lap)  # type: ignore[union-attr]
+            batches, before = None, position
+            while True:
+                if not isinstance(sampler, Batches):
+                    reseed(model.device, model.seed, position, model.global_rank, 1)
+                batches = iter(sampler) if batches is None else batches
+                if (batch := next(batches, end)) is end:
+                    break
+                if (position := position + 1) > start:
+                    yield batch
+            require(position > before, f"the sampler of {type(model).__name__} gives no batch")
+            if isinstance(sampler, Iterator):  # a generator is used up
+                sampler = model.configure_sampler()

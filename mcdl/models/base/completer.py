@@ -1,98 +1,173 @@
-"""The base of every model: how it trains under Lightning, and how it is saved and loaded."""
+"""The base of every model. The work behind each of its methods is in the modules beside this one."""
 
+import copy
 import math
 import os
-from typing import Any, ClassVar, Literal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
 
+import pandas as pd
 import torch
-import torch.nn.functional as F
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.rank_zero import rank_zero_only
 from torch import Tensor
-from torchmetrics import MeanAbsoluteError, MeanSquaredError
 
-from mcdl import __version__
-from mcdl.errors import DivergenceError, InputError, McdlError, require, require_choice
+from mcdl.errors import UnsupportedError, require, require_choice
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import checkpoints
-from mcdl.models.base.batches import Batches
-from mcdl.models.base.predictor import Predictor, reseed
-from mcdl.models.base.settings import instantiate
-from mcdl.nn.sparse import Entries
+from mcdl.models.base import checkpoints, loop, prediction, settings, top_k
+from mcdl.models.base.batches import Batches, Epochs, Feed
+from mcdl.models.base.fallback import Fallback
+from mcdl.models.base.randomness import own_randomness, reseed
+from mcdl.models.base.stats import Stats
+from mcdl.nn.likelihoods import Gaussian, Likelihood
+from mcdl.nn.scaling import Scaling
+from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
 Schedule = Literal["constant", "cosine"]
+AcrossBlocks = Literal["offsets", "model"]
+T = TypeVar("T")
 
 
-class Completer(Predictor):
+class Completer(LightningModule):
     """A matrix completion model. A subclass writes `build`, `forward` (or `factors`) and, if it needs to, `loss`.
+
+    Those methods see row and column indices, and values as the likelihood has standardised them. Keep each setting in
+    an attribute of its own name: it can then be assigned before a fit, and is saved even if its default changes.
 
     Args:
         lr: AdamW's learning rate.
         budget: The number of steps, when the Trainer sets no limit. It is also the schedule's horizon.
-        batch_size: Entries, rows or columns per step, over all ranks. None is all of them.
+        batch_size: Entries, rows or columns per batch, over all ranks. None is all of them.
         weight_decay: AdamW's decoupled weight decay.
-        schedule: "cosine" warms up over the first tenth of the budget, then decays.
-        validate_every: Steps per epoch, and so between validations.
-        patience: `mcdl.fit` stops choosing after this many validations without a gain. None runs the whole budget.
+        schedule: "constant", or "cosine", which warms up over the first tenth of the budget and then decays.
+        validate_every: The steps in an epoch, and so between validations.
+        patience: Early stopping: `mcdl.fit` gives up after this many validations without a gain. None never does.
         clip: Keep predictions within the range of the training values.
+        scaling: Standardise over the whole matrix ("global"), over each of the "columns" or "rows", or only divide
+            ("uncentred"). By default "global", unless the columns or rows are on very different scales.
+        monitor: The metric for early stopping and tuning. By default the DataModule's, which is "rmse" by default.
+        eval_batch_size: The most pairs that `forward` gets at once outside training. By default about a million.
+        across_blocks: What predicts a pair whose row and column no chain of entries and graph edges joins: the
+            "offsets", or the "model", which suits one that links them through features.
 
     Attributes:
-        feed: What a batch holds: "entries", whole "rows", whole "columns", or "all" entries on every rank.
+        feed: What the default sampler's batches hold: "entries", whole "rows", whole "columns", or "all" entries.
         needs_validation: Whether `mcdl.fit` should choose the number of steps on validation entries.
         side_information: What the model may read beside the entries. `mcdl bench` reports those that the data has.
         search_space: For `mcdl tune`: a setting's list of choices, or its (low, high) range, logarithmic if low > 0.
-        selection: What `mcdl.fit` found on validation entries: the best `step`, its `rmse`, and the `curve`.
-        held_out: While steps are chosen, the share of the entries that is held out. A default that jumps with the
-            number of entries should count them too, so that both phases fit the same model.
-        step_count: The steps taken so far in this fit.
+        matrix: The training matrix, in the user's units.
+        entries: The same entries, standardised, as a sparse matrix.
+        likelihood: What `configure_likelihood` gave, fitted to the matrix.
+        selection: What `mcdl.fit` found on validation entries: the best `step`, each metric there, the name of the
+            `monitor`, and its `curve`.
+        step_count: The steps since the model was built. A step is one batch, or one group of accumulated batches.
     """
 
-    feed: Literal["entries", "rows", "columns", "all"] = "entries"
+    feed: Feed = "entries"
     needs_validation = True
-    held_out = 0.0
+    same_noise_on_all_ranks = False
     side_information: tuple[str, ...] = ("graphs", "features")
     search_space: ClassVar[dict[str, tuple[float, float] | list[Any]]] = {}
+    scaling: Any = None
+    monitor: str | None = None
+    matrix: PartialMatrix
+    entries: Entries
+    seed: int
+    likelihood: Any
+    _chosen: settings.Chosen
+    _cache: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        vars(model)["_chosen"] = settings.Chosen.from_call(cls, args, kwargs)
+        return model
 
     def __init__(
         self,
         lr: float = 0.01,
-        budget: int = 300,
+        budget: int | None = 300,
         batch_size: int | None = None,
         weight_decay: float = 0.0,
         schedule: Schedule = "constant",
         validate_every: int = 10,
         patience: int | None = 10,
         clip: bool = True,
+        scaling: Scaling | None = None,
+        monitor: str | None = None,
+        eval_batch_size: int | None = None,
+        across_blocks: AcrossBlocks = "offsets",
     ) -> None:
         super().__init__()
         require(lr > 0 and weight_decay >= 0, "lr must be positive, and weight_decay not negative")
-        require(min(budget, validate_every) >= 1, "budget and validate_every must be at least 1")
-        require(batch_size is None or batch_size >= 1, "batch_size must be at least 1")
-        require_choice("schedule", schedule, ("constant", "cosine"))
-        self.lr, self.budget, self.batch_size, self.weight_decay = lr, budget, batch_size, weight_decay
-        self.schedule, self.validate_every, self.patience, self.clip = schedule, validate_every, patience, clip
+        counts = {"budget": budget, "validate_every": validate_every, "batch_size": batch_size}
+        for name, count in (counts | {"eval_batch_size": eval_batch_size}).items():
+            require(count is None or count >= 1, f"{name} must be at least 1")
+        require_choice("schedule", schedule, get_args(Schedule))
+        require_choice("scaling", scaling or "global", get_args(Scaling))
+        require_choice("value of across_blocks", across_blocks, get_args(AcrossBlocks))
+        self.budget: Any = budget
+        self.lr, self.batch_size, self.weight_decay, self.schedule = lr, batch_size, weight_decay, schedule
+        self.validate_every, self.patience, self.clip = validate_every, patience, clip
+        self.scaling, self.monitor = scaling or self.scaling, monitor or self.monitor
+        self.eval_batch_size, self.across_blocks = eval_batch_size, across_blocks
         self.selection: dict[str, Any] = {}
-        self.step_count = 0
-        self.rmse = MeanSquaredError(squared=False, sync_on_compute=False).set_dtype(torch.float64)
-        self.mae = MeanAbsoluteError(sync_on_compute=False).set_dtype(torch.float64)
+        self.step_count = self.first_step = 0
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this name some 40 times a step, and torch's search for parameters would be a sixth of its cost.
-        if name == "_current_fx_name":
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
+    # What a model writes.
 
-    @property
-    def ranks(self) -> int:
-        """The number of processes that train this model."""
-        return 1 if self._trainer is None else self.trainer.world_size
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        """Values for the settings that are left at None, from the data. They are set before `build`, and saved."""
+        return {}
+
+    def build(self, matrix: PartialMatrix) -> None:
+        """Make the parameters and buffers for a matrix of standardised values. Loading a checkpoint runs it again."""
+
+    def forward(self, rows: Tensor, cols: Tensor) -> Tensor:
+        """The output for each pair of indices. Write this or `factors`.
+
+        Add a parameter `times` to get each pair's time in seconds. It is None, or NaN, where that is not known.
+        """
+        return pair_products(*self.current_factors(), rows, cols)
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """U (m, k) and V (n, k), for a model whose output is U Vᵀ. They give it fast losses and rankings."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward or factors")
 
     def loss(self, batch: Entries) -> Tensor:
-        """The training loss on a batch of standardised entries. By default, their mean squared error."""
-        if self.has_factors:
+        """The training loss on a batch of the sampler's. By default, the likelihood's."""
+        if not self.has_factors:
+            outputs = self(batch.rows, batch.cols, **prediction.time_argument(self.forward, batch.times))
+            return self.likelihood.loss(outputs, batch.values)
+        if type(self.likelihood) is Gaussian:  # the same, in less memory
             return batch.squared_error(*self.factors()) / len(batch)
-        return F.mse_loss(self(batch.rows, batch.cols), batch.values)
+        return self.likelihood.loss(batch.sample(*self.factors()), batch.values)
+
+    def deviation(self, rows: Tensor, cols: Tensor) -> Tensor:
+        """Optional: the predictive standard deviation of each pair. An index of -1 is an unseen label."""
+        raise UnsupportedError(f"{type(self).__name__} gives no standard deviation; bayes and blend do")
+
+    def complete_rows(self, entries: SparseMatrix) -> Tensor:
+        """Optional: (k, n) outputs for k new rows, from their entries. A row may have none."""
+        raise UnsupportedError(f"{type(self).__name__} cannot predict new rows; dae, bayes, dmgcnn and blend can")
+
+    def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
+        """Optional: the cold-start output, where an index is -1. By default the mean plus the known side's offset."""
+        return self.offset_fallback.biases(rows, cols)
+
+    def configure_likelihood(self) -> Likelihood:
+        """What the outputs mean. It owns scaling, clipping, the mean and the standard deviation."""
+        return Gaussian(self.scaling)
+
+    def configure_sampler(self) -> Iterable[Any]:
+        """One pass of training batches for this rank: any iterable, such as a DataLoader. By default `feed` decides."""
+        return Batches(self.entries, self.feed, self.batch_size, self.seed, self.global_rank, self.ranks)
+
+    def configure_metrics(self) -> Any:
+        """Metrics to log beside RMSE, MAE and the DataModule's: a MetricCollection, or a dictionary of metrics."""
+        return {}
 
     def configure_optimizers(self) -> Any:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -104,104 +179,55 @@ class Completer(Predictor):
         scheduler = cosine_schedule(optimizer, max(self.budget, self.trainer.max_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def train_dataloader(self) -> Batches:
-        return Batches(self, self.global_rank, self.ranks)
+    # What a user calls.
 
-    def setup(self, stage: str) -> None:
-        """Build for the DataModule's matrix. A model that is already built for that matrix keeps its weights."""
-        spawned = "MultiProcessing" in type(self.trainer.strategy.launcher).__name__
-        require(not spawned, 'a model is built in its own process, so use strategy="ddp", not spawn or fork')
-        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        require(hasattr(data, "train"), "pass an mcdl DataModule to the Trainer")
-        if stage != "fit" and self.is_built:
-            return
-        if not self.is_built or (self.matrix is not data.train and self.matrix.checksum() != data.train.checksum()):
-            seed = self.seed if hasattr(self, "seed") else int(torch.randint(2**31, ()))
-            self.attach(data.train, self.trainer.strategy.broadcast(seed), self.trainer.strategy.root_device)
-        self.step_count = 0
-        # DDP would send every buffer at every step. `on_fit_start` sends them once.
-        self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers()]
+    def predict(self, rows: Any, cols: Any, return_std: bool = False, times: Any = None) -> Any:
+        """An array with the prediction for each pair of labels; with `return_std`, also one of standard deviations.
 
-    def on_fit_start(self) -> None:
-        self.entries.to(self.device)
-        self._losses: list[Tensor] = []
-        if self.ranks > 1:
-            for tensor in self.state_dict().values():
-                shared = tensor.contiguous()
-                torch.distributed.broadcast(shared, 0)
-                tensor.copy_(shared)
-        for logger in self.loggers:
-            logger.log_hyperparams(self.settings)
+        One label is paired with all the others. A pair with an unseen label is predicted from its other label, but
+        several pairs with no known label at all are refused. `times` are numbers or datetimes, for a model that
+        reads them.
+        """
+        with self.predicting():
+            return prediction.predict(self, rows, cols, times, return_std)
 
-    def on_train_start(self) -> None:
-        trainer = self.trainer
-        self._last_step = math.inf if trainer.max_steps < 0 else trainer.max_steps * trainer.accumulate_grad_batches
-        if _has_no_limit(trainer):
-            self._last_step, trainer.fit_loop.max_epochs = self.budget, -1
-        self.train()
+    def recommend(self, rows: Any = None, k: int = 10) -> pd.DataFrame:
+        """`row`, `rank`, `col` and `prediction`: for each row, the `k` best columns in which it has no entry.
 
-    def training_step(self, batch: Entries, batch_idx: int) -> Tensor | None:
-        reseed(self.device, self.seed, self.step_count, self.global_rank)
-        loss = self.loss(batch)
-        self._losses.append(loss.detach())
-        self.step_count += 1
-        return loss
+        `rows` are labels, by default all, or a PartialMatrix of new rows. An unseen label gets the columns that are
+        best in general.
+        """
+        return pd.concat(top_k.recommendations(self, rows, k), ignore_index=True)
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._cache.pop("stamp", None)
-        if self.step_count >= self._last_step:
-            self.trainer.should_stop = True  # Lightning then validates this step
+    def fold_in(self, newcomers: PartialMatrix) -> pd.DataFrame:
+        """Every column's prediction for rows that were not in training, from their entries, without retraining.
 
-    def on_train_epoch_end(self) -> None:
-        if self._losses:
-            loss = self.trainer.strategy.reduce(torch.stack(self._losses).float().mean())
-            self._losses.clear()
-            self.log("refit/loss" if self.selection else "train/loss", loss, prog_bar=True, sync_dist=True)
-            if not loss.isfinite():
-                raise DivergenceError(f"{type(self).__name__} diverged by step {self.step_count}; try a lower lr")
+        Entries in columns that the model does not know are left out.
+        """
+        with self.predicting():
+            cells = prediction.completed_rows(self, prediction.new_entries(self, newcomers))
+        return pd.DataFrame(cells.cpu().numpy(), newcomers.row_labels, self.matrix.col_labels, copy=False)
 
-    def validation_step(self, batch: tuple[Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
-        rows, cols, values = batch
-        predictions = self.estimate(rows, cols)
-        self.rmse.update(predictions, values)
-        self.mae.update(predictions, values)
-        return predictions
+    def standardized(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
+        """The outputs for indices that may be -1."""
+        known = (rows >= 0) & (cols >= 0)
+        found = self(rows.clamp(min=0), cols.clamp(min=0), **prediction.time_argument(self.forward, times))
+        if known.all():
+            return found
+        return found.where(known, self.cold(rows, cols, **prediction.time_argument(self.cold, times)))
 
-    test_step = validation_step
+    def restore(self, values: Tensor, cols: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Outputs in the user's units, for those indices. They are never NaN."""
+        rows = torch.full_like(cols, -1) if rows is None else rows
+        return prediction.clipped(self, self.likelihood.mean(prediction.checked(self, values), rows, cols), rows, cols)
 
-    def on_validation_epoch_end(self) -> None:
-        self._report("val")
+    def estimate(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
+        """Predictions in the user's units for indices that may be -1."""
+        return prediction.in_chunks(prediction.estimate, self, rows, cols, times)
 
-    def on_test_epoch_end(self) -> None:
-        self._report("test")
-
-    def _report(self, part: str) -> None:
-        for name, metric in ("rmse", self.rmse), ("mae", self.mae):
-            self.log(f"{part}/{name}", metric.compute(), prog_bar=name == "rmse", sync_dist=True)
-            metric.reset()
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["mcdl"] = {
-            "format": checkpoints.FORMAT,
-            "version": __version__,
-            "model": self.config,
-            "matrix": self.matrix.state(),
-            "seed": self.seed,
-            "step_count": self.step_count,
-            "selection": self.selection,
-            "held_out": self.held_out,
-        }
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        record = checkpoints.record(checkpoint)
-        matrix = PartialMatrix.from_state(record["matrix"])
-        if self._trainer is not None and self.trainer.state.fn == "fit":
-            require(
-                matrix.checksum() == self.matrix.checksum(), "cannot resume: the checkpoint has other training data"
-            )
-        self.held_out = record.get("held_out", 0.0)
-        self.attach(matrix, record["seed"], "cpu" if self._trainer is None else self.trainer.strategy.root_device)
-        self.step_count, self.selection = record["step_count"], record["selection"]
+    def estimate_std(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
+        """Their standard deviations."""
+        return prediction.in_chunks(prediction.estimate_std, self, rows, cols, times)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint for `mcdl.load`, whole or not at all. It holds the training entries too."""
@@ -211,28 +237,178 @@ class Completer(Predictor):
         rank_zero_only(checkpoints.write)(contents, path)
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = "cpu") -> Any:  # type: ignore[override]
-        return load(checkpoint_path).to(map_location)
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: Any, map_location: Any = None, strict: bool | None = None, **changes: Any
+    ) -> Self:
+        """As in Lightning: keywords change settings, and `strict=False` allows missing and extra weights.
 
+        The file may come from a base class or a subclass. One from an unrelated class needs `strict=False`.
+        """
+        changes.pop("weights_only", None)  # it always is
+        return checkpoints.load_as(cls, checkpoint_path, strict=strict is not False, **changes).to(
+            map_location or "cpu"
+        )
 
-def load(path: str | os.PathLike[str], allow_import: bool = False) -> Completer:
-    """The model in a checkpoint, on the CPU, whether `save` or Lightning wrote it. No code in the file runs.
+    # Settings.
 
-    Args:
-        path: The file.
-        allow_import: Import the module that the file names, for a model that is not part of mcdl. A class that is
-            already imported is found without it.
-    """
-    contents = checkpoints.read(path)
-    try:
-        model = instantiate(contents["mcdl"]["model"], allow_import)
-        model.on_load_checkpoint(contents)
-        model.load_state_dict(contents["state_dict"])
-    except McdlError:
-        raise
-    except (KeyError, TypeError, AttributeError, IndexError, RuntimeError) as error:
-        raise InputError(f"{path} does not fit the model that it names: {error}") from None
-    return model.eval()
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Every setting that the constructor accepts, and its default."""
+        return settings.defaults(cls)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings in effect: given, inherited, and once the model is built, resolved."""
+        return settings.in_effect(self)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """`class_path` and `init_args`, as in a recipe."""
+        return settings.recipe(self)
+
+    def clone(self, **changes: Any) -> Self:
+        """A new, unfitted model with the same settings, apart from `changes`."""
+        model = type(self)(**copy.deepcopy(self._chosen.given | changes))
+        settings.assign(model, {name: value for name, value in self._chosen.assigned.items() if name not in changes})
+        settings.reset(model)
+        return model
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this name some 40 times a step, and torch's search for parameters would be a sixth of its cost.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+            return
+        if name in self._chosen.names and sys._getframe(1).f_locals.get("self") is not self:
+            require(hasattr(self, name), f"{type(self).__name__} reads {name} when it is made; use clone({name}=...)")
+            self._chosen.assigned[name] = settings.untrained(value)
+            self._chosen.resolved.pop(name, None)
+        super().__setattr__(name, value)
+
+    # Building, and the state of a built model.
+
+    def attach(self, matrix: PartialMatrix, seed: int, device: Any = "cpu", stats: Stats | None = None) -> None:
+        """Resolve the settings, fit the likelihood, and build the model for `matrix` on `device`."""
+        require(len(matrix), "the matrix is empty: it has no observed entry")
+        require("likelihood" not in self._chosen.names, "rename the setting 'likelihood': the base uses the name")
+        self.resolve_settings(stats or Stats(matrix, matrix))
+        settings.describe(self)  # a setting that cannot be saved is refused before any training
+        self.matrix, self.seed, device = matrix, seed, torch.device(device)
+        vars(self).pop("_fallback", None)
+        self.clear_cache()
+        factory = nullcontext() if device.type == "cpu" else device  # new tensors start on the device
+        with torch.inference_mode(False), torch.autocast(device.type, enabled=False), own_randomness(device), factory:
+            moved = matrix.to(device)
+            self.likelihood = self.configure_likelihood().fit(moved)
+            moved = replace(moved, values=self.likelihood.standardize(moved.values, moved.rows, moved.cols))
+            self.entries = Entries(moved.rows, moved.cols, moved.values, moved.shape)
+            self.entries.times = moved.times
+            reseed(device, seed)
+            self.build(moved)
+        self.to(device)
+
+    def attached_copy(self, matrix: PartialMatrix, seed: int, device: Any = "cpu") -> Self:
+        """For a model that is a setting of another, whose `build` calls this: a copy that is built for `matrix`.
+
+        The sizes are resolved on this one, so they are saved with the outer model's settings.
+        """
+        self.resolve_settings(Stats(matrix, matrix))
+        settings.resolve(member := self.clone(), self._chosen.resolved)
+        member.attach(matrix, seed, device)
+        return member
+
+    def resolve_settings(self, stats: Stats) -> None:
+        """Fill the settings that are None, unless an earlier call or a checkpoint has."""
+        if not self._chosen.resolved:
+            settings.resolve(self, self.defaults_for(stats))
+            settings.resolve(self, {} if self.scaling else {"scaling": stats.scaling})
+
+    def forget_fit(self) -> None:
+        """Forget any fit, so that the next one starts afresh."""
+        vars(self).pop("matrix", None)
+        self.step_count = self.first_step = 0
+        self.selection = {}
+        settings.reset(self)
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Completer, method)
+
+    @property
+    def has_factors(self) -> bool:
+        return not self.overrides("forward")
+
+    @property
+    def has_std(self) -> bool:
+        return self.overrides("deviation")
+
+    @property
+    def is_built(self) -> bool:
+        return "matrix" in vars(self)
+
+    @property
+    def ranks(self) -> int:
+        """The number of processes that train this model."""
+        return 1 if self._trainer is None else self.trainer.world_size
+
+    @property
+    def offset_fallback(self) -> Fallback:
+        if "_fallback" not in vars(self) or self._fallback.device != self.device:
+            self._fallback: Fallback = Fallback(self.matrix, self.scaling, self.device)
+        return self._fallback
+
+    def cached(self, name: str, compute: Callable[[], T]) -> T:
+        """`compute()`, done once for as long as the model is predicting and its tensors have not changed."""
+        if self.training or torch.is_grad_enabled():
+            return compute()
+        stamp = [(t.data_ptr(), t._version) for t in (*self.parameters(), *self.buffers()) if not t.is_inference()]
+        if self._cache.get("stamp") != stamp:
+            self._cache = {"stamp": stamp}
+        if name not in self._cache:
+            self._cache[name] = compute()
+        return self._cache[name]
+
+    def clear_cache(self) -> None:
+        self._cache = {}
+
+    def current_factors(self) -> tuple[Tensor, Tensor]:
+        """`factors`, computed once while the model is predicting."""
+        return self.cached("factors", self.factors)
+
+    @contextmanager
+    def predicting(self) -> Iterator[None]:
+        """Evaluation mode in full precision, without gradients."""
+        require(self.is_built, f"this {type(self).__name__} is not fitted yet")
+        modes = [(module, module.training) for module in self.modules()]
+        try:
+            self.eval()
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            for module, training in modes:
+                module.training = training
+
+    # Lightning's hooks.
+
+    def setup(self, stage: str) -> None:
+        """Build for the DataModule's matrix. A model that is built for those entries goes on from its weights."""
+        loop.set_up(self, self.trainer, stage)
+
+    def train_dataloader(self) -> Any:
+        return Epochs(self)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
+        return self.loss(batch)
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """Predictions for a batch of indices: (rows, cols), (rows, cols, values) or (rows, cols, values, times)."""
+        return self.estimate(batch[0], batch[1], *batch[3:])
+
+    validation_step = test_step = predict_step
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["mcdl"] = checkpoints.record(self)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.restore(self, checkpoint)
 
 
 def cosine_schedule(optimizer: torch.optim.Optimizer, horizon: int) -> torch.optim.lr_scheduler.LambdaLR:
@@ -243,8 +419,3 @@ def cosine_schedule(optimizer: torch.optim.Optimizer, horizon: int) -> torch.opt
         return min(1, 10 * (step + 1) / horizon) * decay
 
     return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
-
-
-def _has_no_limit(trainer: Trainer) -> bool:
-    """Lightning turns "no limit" into 1,000 epochs before a model can look."""
-    return trainer.max_steps == -1 and trainer.max_epochs in (-1, 1000)

@@ -1,111 +1,200 @@
-"""A model's constructor arguments, recorded as primitives so that the model can be made again."""
+"""A model's settings (its hyperparameters), described in primitives so that the model can be made again.
+
+A setting is an argument of the model's constructor, or of a base class's. Its value is given by the caller, assigned
+to the attribute of its name later, inherited from a default, or resolved from the data by `defaults_for`.
+"""
 
 import copy
 import inspect
-import sys
-from importlib import import_module
-from pathlib import Path
-from typing import Any, Self
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from torch import nn
 
 from mcdl.errors import InputError, require
+from mcdl.imports import class_path, defined_class, import_class
+from mcdl.models.base import layer_settings
+
+Config = dict[str, Any]
 
 
-class Configurable:
-    """Records the arguments that an instance was made with. A subclass need do nothing."""
+@dataclass
+class Chosen:
+    """The `names` of a model's settings, and the values that do not come from a default."""
 
-    _given: dict[str, Any]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        instance = super().__new__(cls)
-        names = list(inspect.signature(cls.__init__).parameters)[1:]
-        instance._given = dict(zip(names, args, strict=False)) | kwargs
-        return instance
+    names: frozenset[str]
+    given: dict[str, Any]
+    assigned: dict[str, Any] = field(default_factory=dict)
+    resolved: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        """Every setting and its default, following `**kwargs` into the base classes."""
-        found: dict[str, Any] = {}
-        for owner in cls.__mro__:
-            if "__init__" not in vars(owner) or not issubclass(owner, Configurable):
-                continue
-            parameters = list(inspect.signature(owner.__init__).parameters.values())[1:]
-            found = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
-            if not any(p.kind == p.VAR_KEYWORD for p in parameters):
-                break
-        return found
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments. Own defaults are included, so a later change of one alters no saved model."""
-        own = inspect.signature(type(self).__init__).parameters.values()
-        defaults = {p.name: p.default for p in own if p.default is not p.empty}
-        return {name: _primitive(name, value) for name, value in (defaults | self._given).items()}
-
-    @property
-    def config(self) -> dict[str, Any]:
-        """`class_path` and `init_args`, as in a recipe."""
-        return {"class_path": class_path(type(self)), "init_args": self.settings}
-
-    def clone(self, **changes: Any) -> Self:
-        """A new, unfitted model with the same settings, apart from `changes`."""
-        return type(self)(**copy.deepcopy(self._given | changes))
+    def from_call(cls, model_class: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Chosen":
+        positional = list(inspect.signature(model_class.__init__).parameters)[1:]
+        given = {name: untrained(value) for name, value in (dict(zip(positional, args, strict=False)) | kwargs).items()}
+        return cls(frozenset(defaults(model_class, accepted_only=False)), given)
 
 
-def class_path(cls: type) -> str:
-    """Where a class is imported from. A model of mcdl's keeps its path when its file becomes a package."""
-    module = cls.__module__.removesuffix(".model") if cls.__module__.startswith("mcdl.") else cls.__module__
-    return f"{module}.{cls.__qualname__}"
+def untrained(value: Any) -> Any:
+    """A copy of a setting that training will not change. A model is kept, since it is fitted afresh anyway."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(untrained, value))
+    return copy.deepcopy(value) if isinstance(value, nn.Module) and not is_model(value) else value
 
 
-def instantiate(config: dict[str, Any], allow_import: bool = True) -> Any:
-    """The model that a `class_path` and `init_args` describe. Nested models are made too."""
+def is_model(value: Any) -> bool:
+    return isinstance(getattr(value, "_chosen", None), Chosen)
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def nested_models(model: Any) -> dict[str, list[Any]]:
+    """The settings that hold a model, or a list of models."""
+    found = {name: listed(value) for name, value in (model._chosen.given | model._chosen.assigned).items()}
+    return {name: values for name, values in found.items() if values and all(map(is_model, values))}
+
+
+def signatures(cls: type) -> Iterator[tuple[dict[str, Any], bool]]:
+    """For each constructor from the class's own to Completer's: its defaults, and whether it takes `**kwargs`."""
+    for owner in cls.__mro__:
+        if "__init__" in vars(owner) and hasattr(owner, "defaults_for"):
+            parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())[1:]
+            named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+            yield named, any(p.kind == p.VAR_KEYWORD for p in parameters)
+
+
+def defaults(cls: type, accepted_only: bool = True) -> dict[str, Any]:
+    """Each setting's default: of those that the constructor accepts, or of all."""
+    found: dict[str, Any] = {}
+    for named, passes_on in signatures(cls):
+        found = named | found
+        if accepted_only and not passes_on:
+            break
+    return found
+
+
+def arguments(model: Any) -> dict[str, Any]:
+    """What the constructor was called with, its own defaults included."""
+    own = next(signatures(type(model)))[0]
+    return {name: value for name, value in own.items() if value is not inspect.Parameter.empty} | model._chosen.given
+
+
+def inherited(model: Any) -> dict[str, Any]:
+    """The base classes' other settings, as the attributes of their names hold them."""
+    found, skipped = {}, arguments(model) | model._chosen.resolved
+    for name, default in defaults(type(model), accepted_only=False).items():
+        plain = [value for value in (inspect.getattr_static(model, name, default), default) if _is_plain(value)]
+        if plain and name not in skipped:
+            found[name] = plain[0]
+    return found
+
+
+def in_effect(model: Any) -> dict[str, Any]:
+    """Every setting that the constructor accepts, or that was assigned or resolved."""
+    accepted = {name: value for name, value in inherited(model).items() if name in model.defaults()}
+    return _primitives(accepted | arguments(model) | model._chosen.assigned | model._chosen.resolved, recipe)
+
+
+def recipe(model: Any) -> Config:
+    """`class_path` and `init_args`, as a recipe would have them."""
+    assigned = {name: value for name, value in model._chosen.assigned.items() if name in model.defaults()}
+    return {"class_path": class_path(type(model)), "init_args": _primitives(arguments(model) | assigned, recipe)}
+
+
+def describe(model: Any) -> Config:
+    """All that `instantiate` needs to make the same model, whatever the defaults are by then."""
+    return {
+        "class_path": class_path(type(model)),
+        "init_args": _primitives(arguments(model), describe),
+        "attributes": _primitives(inherited(model) | model._chosen.assigned, describe),
+        "resolved": _primitives(model._chosen.resolved, describe),
+    }
+
+
+def instantiate(config: Config, allow_import: bool = True, cls: Any = None) -> Any:
+    """The model that a recipe's `model` section, or `describe`, gives. `cls` takes the place of its class."""
     require(isinstance(config, dict) and "class_path" in config, "a model needs a class_path")
-    cls = find_class(config["class_path"], allow_import)
+    cls = cls or find_class(config["class_path"], allow_import)
 
     def revive(value: Any) -> Any:
         if isinstance(value, dict) and "class_path" in value:
             return instantiate(value, allow_import)
+        if isinstance(value, dict) and "layer" in value:
+            return layer_settings.instantiate(value, allow_import)
         return type(value)(map(revive, value)) if isinstance(value, list | tuple) else value
 
-    settings = {name: revive(value) for name, value in (config.get("init_args") or {}).items()}
-    if unknown := sorted(settings.keys() - cls.defaults().keys()):
-        raise InputError(f"{cls.__name__} has no setting {unknown[0]!r}; it has: {', '.join(cls.defaults())}")
-    return cls(**settings)
+    given, accepted = {name: revive(v) for name, v in (config.get("init_args") or {}).items()}, cls.defaults()
+    if unknown := sorted(given.keys() - accepted.keys()):
+        raise InputError(f"{cls.__name__} has no setting {unknown[0]!r}; it has: {', '.join(accepted)}")
+    model = cls(**given)
+    today = _primitives(inherited(model) | arguments(model), describe)
+    changed = {name: revive(v) for name, v in config.get("attributes", {}).items() if today.get(name, v) != v}
+    if changed:
+        with suppress(TypeError):  # a constructor may fix a setting of its base class
+            model = cls(**given | {name: value for name, value in changed.items() if name in accepted})
+        assign(model, {name: value for name, value in changed.items() if hasattr(model, name)})
+    resolve(model, config.get("resolved", {}))
+    return model
 
 
-def find_class(path: str, allow_import: bool = True) -> type[Configurable]:
-    """The model class at a dotted path. Without `allow_import`, only mcdl's models and classes already defined."""
-    module, _, name = path.rpartition(".")
-    ours = module in ("mcdl", "mcdl.blend", "mcdl.models") or module.startswith("mcdl.models.")
-    if not (allow_import or ours):
-        known, found = [Configurable], None
-        for cls in known:
-            known.extend(cls.__subclasses__())
-            found = cls if f"{cls.__module__}.{cls.__qualname__}" == path else found
-        if found is None:
-            raise InputError(f"the model is a {path}, which is not part of mcdl: import it first, or allow the import")
-        return found
-    if not ours and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # a console script does not see the user's own files otherwise
-    try:
-        found = getattr(import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the model {path}: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Configurable)):
-        raise InputError(f"{path} is not a Completer")
+def assign(model: Any, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        setattr(model, name, untrained(value))
+
+
+def resolve(model: Any, values: dict[str, Any]) -> None:
+    """Give values to the settings that are still None."""
+    for name, value in values.items():
+        require(name in model._chosen.names, f"{type(model).__name__} has no setting {name!r}")
+        if getattr(model, name) is None:
+            model._chosen.resolved[name] = vars(model)[name] = value
+
+
+def reset(model: Any) -> None:
+    """Undo what a fit did to the settings: resolved ones are None again, and layers are untrained."""
+    vars(model).update(dict.fromkeys(model._chosen.resolved))
+    model._chosen.resolved.clear()
+    for name, value in (model._chosen.given | model._chosen.assigned).items():
+        if name in model._modules and type(model._modules[name]) is type(value):
+            model._modules[name] = untrained(value)
+    for inner in chain.from_iterable(nested_models(model).values()):
+        if not inner.is_built:  # a fitted one is the user's
+            reset(inner)
+
+
+def find_class(path: str, allow_import: bool = True) -> Any:
+    """The model class at a class path. Without `allow_import`, only mcdl's models and classes already defined."""
+    from mcdl.models.base.completer import Completer
+
+    if allow_import or re.fullmatch(r"mcdl\.((models[\w.]*|blend|refine[\w.]*|auto)\.)?[A-Z]\w*", path):
+        return import_class(path, Completer, "model")
+    found = defined_class(path, Completer)
+    require(found, f"the model is a {path}, which is not part of mcdl: import it first, or allow the import")
     return found
 
 
-def _primitive(name: str, value: Any) -> Any:
-    if isinstance(value, Configurable):
-        return value.config
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return [_primitive(name, item) for item in value]
-    if isinstance(value, dict):
-        return {key: _primitive(name, item) for key, item in value.items()}
-    require(value is None or type(value) in (bool, int, float, str), f"the setting {name}={value!r} cannot be saved")
-    return value
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _primitives(settings: dict[str, Any], of_model: Callable[[Any], Config]) -> dict[str, Any]:
+    def primitive(name: str, value: Any) -> Any:
+        if is_model(value):
+            return of_model(value)
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        if isinstance(value, list | tuple):
+            return [primitive(name, item) for item in value]
+        if isinstance(value, dict):
+            return {key: primitive(name, item) for key, item in value.items()}
+        return value if _is_plain(value) else layer_settings.describe(name, value)
+
+    return {name: primitive(name, value) for name, value in settings.items()}

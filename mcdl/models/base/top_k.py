@@ -10,83 +10,63 @@ from torch import Tensor
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix, labels
+from mcdl.models.base import prediction
 
 if TYPE_CHECKING:
-    from mcdl.models.base.predictor import Predictor
+    from mcdl.models.base.completer import Completer
 
 CELLS_PER_BLOCK = 2**21
 
 
-def recommend(model: "Predictor", rows: Any = None, k: int = 10) -> pd.DataFrame:
-    """`row`, `rank`, `col` and `prediction`: for each row, the `k` best columns in which it has no entry.
-
-    Args:
-        model: A fitted model.
-        rows: Row labels; by default all. An unseen one gets the columns that are best in general. A `PartialMatrix`
-            holds new rows, which are folded in.
-        k: A row with fewer unseen columns gets fewer lines.
-    """
-    return pd.concat(recommendations(model, rows, k), ignore_index=True)
-
-
-def recommendations(model: "Predictor", rows: Any = None, k: int = 10) -> Iterator[pd.DataFrame]:
-    """`recommend` as a stream of frames. Columns are ranked before clipping, which would tie the best ones."""
+def recommendations(model: "Completer", rows: Any = None, k: int = 10) -> Iterator[pd.DataFrame]:
+    """`Completer.recommend` as a stream of frames. Columns are ranked before clipping, which would tie the best."""
     require(isinstance(k, int | np.integer) and k >= 1, f"k must be a whole number from 1, got {k!r}")
     require(model.is_built, f"this {type(model).__name__} is not fitted yet")
-    matrix = model.matrix
-    if isinstance(rows, PartialMatrix):
-        source, names, indices = rows, rows.row_labels, torch.arange(rows.shape[0])
+    matrix, is_new = model.matrix, isinstance(rows, PartialMatrix)
+    if is_new:
+        names, indices = rows.row_labels, torch.arange(rows.shape[0])
     else:
         codes, distinct = labels.encode(matrix.row_labels if rows is None else rows)
-        source, names, indices = (
-            matrix,
-            distinct[codes],
-            torch.from_numpy(labels.locate(matrix.row_labels, distinct[codes])),
-        )
+        names, indices = distinct[codes], torch.from_numpy(labels.locate(matrix.row_labels, distinct[codes]))
     size = max(1, CELLS_PER_BLOCK // matrix.shape[1])
     for start in range(0, max(1, len(indices)), size):
         block = indices[start : start + size]
-        seen = take_rows(source, block)
         with model.predicting():
-            if source is matrix:
-                scores, seen_cols = _scores(model, block.to(model.device)), seen.cols
-            else:
-                scores, seen_cols = model.standardized_rows(seen), seen.indices_in(matrix)[1]
-            places, ranks, cols, values = _best(model, scores, seen.rows[seen_cols >= 0], seen_cols[seen_cols >= 0], k)
-        found = {"row": names[start + places], "rank": ranks + 1, "col": matrix.col_labels[cols], "prediction": values}
-        yield pd.DataFrame(found)
+            found = _for_newcomers(model, rows.take_rows(block), k) if is_new else _for_known_rows(model, block, k)
+        places, ranks, cols, values = (part.cpu().numpy() for part in found)
+        yield pd.DataFrame(
+            {"row": names[start + places], "rank": ranks + 1, "col": matrix.col_labels[cols], "prediction": values}
+        )
 
 
-def take_rows(matrix: PartialMatrix, indices: Tensor, names: pd.Index | None = None) -> PartialMatrix:
-    """The entries of some rows, numbered in that order and called `names`. An index of -1 gives an empty row."""
-    starts = torch.searchsorted(matrix.rows, indices)
-    counts = torch.searchsorted(matrix.rows, indices, right=True) - starts
-    rows = torch.repeat_interleave(counts)
-    places = torch.arange(len(rows)) + (starts + counts - counts.cumsum(0))[rows]
-    names = pd.RangeIndex(len(indices)) if names is None else names
-    return PartialMatrix(rows, matrix.cols[places], matrix.values[places], names, matrix.col_labels)
+def _for_known_rows(model: "Completer", rows: Tensor, k: int) -> tuple[Tensor, ...]:
+    seen, rows = model.matrix.take_rows(rows), rows.to(model.device)
+    cols = torch.arange(model.matrix.shape[1], device=model.device)
+    if model.has_factors and (rows >= 0).all():
+        u, v = model.current_factors()
+        outputs = u[rows] @ v.T
+    else:
+        pairs = rows.repeat_interleave(len(cols)), cols.repeat(len(rows))
+        outputs = prediction.in_chunks(type(model).standardized, model, *pairs).view(len(rows), len(cols))
+    direct = model.likelihood.keeps_order and prediction.uninformed(model, rows[:, None], cols) is None
+    places, ranks, best = _best(
+        outputs.clone() if direct else prediction.means(model, outputs, rows[:, None], cols), seen, k
+    )
+    values = prediction.means(model, outputs[places, best], rows[places], best)
+    return places, ranks, best, prediction.clipped(model, values, rows[places], best)
 
 
-def _scores(model: "Predictor", rows: Tensor) -> Tensor:
-    """(len(rows), n) standardised predictions."""
-    cols = torch.arange(model.matrix.shape[1], device=rows.device)
-    if not len(rows):
-        return torch.empty(0, len(cols), device=rows.device)
-    if not model.has_factors:
-        return model.standardized(rows.repeat_interleave(len(cols)), cols.repeat(len(rows))).view(len(rows), -1)
-    u, v = model.current_factors()
-    scores = u[rows.clamp(min=0)] @ v.T
-    if (rows < 0).any():
-        scores[rows < 0] = model.cold(torch.full_like(cols, -1), cols).to(scores.dtype)
-    return scores
+def _for_newcomers(model: "Completer", newcomers: PartialMatrix, k: int) -> tuple[Tensor, ...]:
+    seen = prediction.new_entries(model, newcomers)
+    entries, likelihood = prediction.standardized_entries(model, seen)
+    values = prediction.restored_rows(model, model.complete_rows(entries), likelihood, clip=False)
+    places, ranks, best = _best(values, seen, k)
+    return places, ranks, best, prediction.clipped(model, values[places, best], places, best, likelihood)
 
 
-def _best(model: "Predictor", scores: Tensor, rows: Tensor, cols: Tensor, k: int) -> list[np.ndarray]:
-    """The row, rank, column and prediction of the best cells, apart from those at `rows` and `cols`."""
-    scaler, width = model.scaler, scores.shape[1]
-    order = scores * scaler.scale[:width] + scaler.centre[:width] if scaler.by_column else scores.clone()
-    order[rows, cols] = -torch.inf
-    top, best = order.topk(min(k, width))
+def _best(scores: Tensor, seen: PartialMatrix, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The row, rank and column of the best cells that are not `seen`. Those are overwritten in `scores`."""
+    scores[seen.rows, seen.cols] = -torch.inf
+    top, best = scores.topk(min(k, scores.shape[1]))
     places, ranks = (top != -torch.inf).nonzero().T
-    best = best[places, ranks]
-    return [part.cpu().numpy() for part in (places, ranks, best, model.restore(scores[places, best], best))]
+    return places, ranks, best[places, ranks]

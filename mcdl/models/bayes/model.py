@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
+from mcdl.models.base import Stats
 from mcdl.models.bayes.average import AverageProduct
 from mcdl.models.bayes.gibbs import GibbsSide, affine, conditional, gamma
 from mcdl.models.solver import Solver
@@ -57,23 +58,27 @@ class BayesianFactors(Solver):
         patience: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(SWEEPS if budget is None else budget, validate_every, patience, **kwargs)
+        super().__init__(budget, validate_every, patience, **kwargs)
         counts = rank, width, landmarks, draws
         require(all(n is None or n >= 1 for n in counts), "rank, width, landmarks and draws must be at least 1")
         require(noise_shape > 1 and (tail is None or tail > 2), "noise_shape must be above 1, and tail above 2")
-        self.chosen, self.noise_shape, self.draws = (rank, width, landmarks, tail, budget), noise_shape, draws
+        self.rank: Any = rank
+        self.width: Any = width
+        self.landmarks: Any = landmarks
+        self.tail: Any = tail
+        self.noise_shape, self.draws = noise_shape, draws
+
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        density = stats.entries_per_node
+        width, landmarks, tail = (16, 16, 1000.0) if density < SPARSE else (64, 128, 5.0)
+        rank = max(2, math.ceil(min(32, density, 3.5 * density**0.5)))
+        budget = min(SWEEPS, max(100, 10**9 // stats.entries))
+        return {"rank": rank, "width": width, "landmarks": landmarks, "tail": tail, "budget": budget}
 
     def build(self, matrix: PartialMatrix) -> None:
         self.padded = entries = with_spare(self.entries)
-        density = entries_per_node(entries)
-        usual = [
-            max(2, math.ceil(min(32, density, 3.5 * density**0.5))),
-            *((16, 16, 1000.0) if density < SPARSE else (64, 128, 5.0)),
-            min(SWEEPS, max(100, 10**9 // len(matrix))),
-        ]
-        sizes: list[Any] = [default if own is None else own for own, default in zip(self.chosen, usual, strict=True)]
-        rank, width, landmarks, self.tail, self.budget = sizes
-        features = node_features(entries.mask, matrix, width, landmarks)
+        density, rank = entries_per_node(entries), self.rank
+        features = node_features(entries.mask, matrix, self.width, self.landmarks)
         self.sides: Any = nn.ModuleList(GibbsSide(side, rank, penalty=0.4 / density) for side in features)
         self.average = AverageProduct(entries.shape, rank + 2)
         self.register_buffer("tau", torch.tensor(2.0))

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Completer, Schedule
+from mcdl.models.base import Completer, Schedule, Stats
 from mcdl.models.dmgcnn.gru_ridge import GRURidge, Nodes
 from mcdl.models.dmgcnn.masked_entries import MaskedEntries
-from mcdl.nn.features import entries_per_node, node_features, with_spare
+from mcdl.nn.features import node_features, with_spare
 from mcdl.nn.filters import FilterKind, make_filter
+from mcdl.nn.ridge import offset_factors
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
 # From this many entries per row or column: rank, state, width, rounds, hide, dropout, budget.
@@ -52,6 +53,12 @@ class DenoisingMGCNN(Completer):
         "hide": (0.1, 0.5),
         "dropout": (0.0, 0.8),
     }
+    rank: Any
+    state: Any
+    width: Any
+    rounds: Any
+    hide: Any
+    dropout: Any
 
     def __init__(
         self,
@@ -68,20 +75,22 @@ class DenoisingMGCNN(Completer):
         patience: int | None = 5,
         **kwargs: Any,
     ) -> None:
-        super().__init__(budget=1 if budget is None else budget, schedule=schedule, patience=patience, **kwargs)
+        super().__init__(budget=budget, schedule=schedule, patience=patience, **kwargs)
         require(
             all(n is None or n >= 1 for n in (rank, state, width, rounds)),
             "rank, state, width and rounds must be at least 1",
         )
         require(hide is None or 0 < hide < 1, f"hide must lie between 0 and 1, got {hide}")
-        self.chosen, self.filter, self.order = (rank, state, width, rounds, hide, dropout, budget), filter, order
+        self.rank, self.state, self.width, self.rounds = rank, state, width, rounds
+        self.hide, self.dropout, self.filter, self.order = hide, dropout, filter, order
+
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        sizes = SIZES[max(least for least in SIZES if least <= stats.entries_per_node)]
+        return dict(zip(("rank", "state", "width", "rounds", "hide", "dropout", "budget"), sizes, strict=True))
 
     def build(self, matrix: PartialMatrix) -> None:
         self.padded = with_spare(self.entries)
-        density = entries_per_node(self.entries) / (1 - self.held_out)
-        usual = SIZES[max(least for least in SIZES if least <= density)]
-        sizes: list[Any] = [default if own is None else own for own, default in zip(self.chosen, usual, strict=True)]
-        rank, state, width, self.rounds, self.hide, dropout, self.budget = sizes
+        rank, state, width, dropout = self.rank, self.state, self.width, self.dropout
         features = node_features(self.padded.mask, matrix, width, landmarks=width)
         self.sides: Any = nn.ModuleList(
             GRURidge(side, graph, make_filter(self.filter, rank + 1, rank + 1, self.order), state, state // 4, dropout)
@@ -100,7 +109,7 @@ class DenoisingMGCNN(Completer):
 
     def joined(self, rows: Nodes, history: list[Nodes]) -> tuple[Tensor, Tensor]:
         (u, b), (v, c) = self.sides[0].finish(rows), self.sides[1].finish(history[-1])
-        return torch.cat([u, b, torch.ones_like(b)], 1), torch.cat([v, torch.ones_like(c), c], 1)
+        return offset_factors(torch.cat([u, b], 1), torch.cat([v, c], 1))
 
     def loss(self, batch: Entries) -> Tensor:
         entries, hidden = self.padded.to(self.device), torch.rand_like(batch.values).lt_(self.hide)

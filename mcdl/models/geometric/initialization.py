@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcdl.nn.biases import Biases
-from mcdl.nn.ridge import solve
+from mcdl.nn.ridge import offset_factors, solve
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import truncated_svd
 
@@ -33,7 +33,7 @@ def subset(entries: SparseMatrix, keep: Tensor) -> SparseMatrix:
 
 def joined(w: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
     """U and V with U Vᵀ = w's offsets + h's offsets + the product of their factors."""
-    return F.pad(w, (1, 0), value=1.0), torch.cat([h[:, :1], torch.ones_like(h[:, :1]), h[:, 1:]], 1)
+    return offset_factors(w.roll(-1, 1), h.roll(-1, 1))
 
 
 def cross_fitted(entries: SparseMatrix, rank: int, fold: Tensor, folds: int) -> tuple[Tensor, Tensor]:

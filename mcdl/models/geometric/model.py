@@ -12,7 +12,7 @@ from mcdl.errors import require, require_choice
 from mcdl.graphs import knn_graph, laplacian
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.sides import Graph
-from mcdl.models.base import Completer
+from mcdl.models.base import Completer, Stats
 from mcdl.models.geometric.initialization import cross_fitted
 from mcdl.nn.bases import Expansion
 from mcdl.nn.filters import make_basis
@@ -92,9 +92,18 @@ class DiffusionNetwork(Completer):
         require_choice("start", start, ("folds", "half"))
         make_basis(filter, order)
         self.rank, self.steps, self.order, self.features, self.filter = rank, steps, order, features, filter
-        self.as_published, self.folds, self.stride, self.smoothness = False, folds, 1 / max(1, steps), smoothness
-        if start == "half":
-            self.as_published, self.folds, self.stride, self.scaling = True, 2, 1.0, "uncentred"
+        self.start, self.folds, self.smoothness = start, 2 if start == "half" else folds, smoothness
+
+    @property
+    def as_published(self) -> bool:
+        return self.start == "half"
+
+    @property
+    def stride(self) -> float:
+        return 1.0 if self.as_published else 1 / max(1, self.steps)
+
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        return {"scaling": "uncentred"} if self.as_published else {}
 
     def build(self, matrix: PartialMatrix) -> None:
         kind, order = (self.filter, self.order) if self.steps else ("chebyshev", 1)
@@ -133,7 +142,9 @@ class DiffusionNetwork(Completer):
                 indices.append(torch.from_numpy(found).to(self.device))
             cells = (self.steps + 1) * len(indices[0]) * len(indices[1])
             require(cells <= 2**28, f"that would be {cells:,} numbers; name fewer rows or cols")
-            return torch.stack([self.restore(x, indices[1]).cpu() for x in self.matrices(*indices)]).numpy()
+            return torch.stack(
+                [self.restore(x, indices[1], indices[0][:, None]).cpu() for x in self.matrices(*indices)]
+            ).numpy()
 
     def draw_fold(self) -> int:
         """The fold that this training step hides. It is drawn on the host, whatever the device."""

@@ -50,12 +50,9 @@ class MaskedTable:
 
 
 def dense_rows(entries: SparseMatrix, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Some distinct rows' cells (with 0 for a missing one), and which of them are observed."""
-    places = rows.new_full(entries.shape[:1], len(rows)).index_put_(
-        (rows,), torch.arange(len(rows), device=rows.device)
-    )
-    cells = entries.values.new_full((len(rows) + 1, entries.shape[1]), torch.nan)
-    cells = cells.index_put_((places[entries.rows], entries.cols), entries.values)[:-1]
+    """Some rows' cells (with 0 for a missing one), and which of them are observed."""
+    taken = entries.take_rows(rows)
+    cells = taken.values.new_full(taken.shape, torch.nan).index_put_((taken.rows, taken.cols), taken.values)
     return cells.nan_to_num(), ~cells.isnan()
 
 

@@ -80,11 +80,6 @@ class TableEnsemble(Solver):
         require(effort > 0, f"effort must be positive, got {effort}")
         self.effort = effort
 
-    def setup(self, stage: str) -> None:
-        if stage == "fit":
-            vars(self).pop("matrix", None)  # the sweeps cannot go on from a finished fit, so build afresh
-        super().setup(stage)
-
     def build(self, matrix: PartialMatrix) -> None:
         present, n = self.entries.counts().nonzero()[:, 0], matrix.shape[1]
         m, gaps = len(present), n - len(matrix) / len(present)
@@ -185,8 +180,9 @@ class TableEnsemble(Solver):
     def _in_range(self, cells: Tensor) -> Tensor:
         if not self.clip:
             return cells
-        columns = torch.arange(cells.shape[-1], device=cells.device)
-        return cells.clamp(*(self.scaler.standardize(end[:-1], columns) for end in (self.scaler.low, self.scaler.high)))
+        columns, scaler = torch.arange(cells.shape[-1], device=cells.device), self.likelihood.scaler
+        ends = (scaler.standardize(scaler.at(end, None, columns), None, columns) for end in (scaler.low, scaler.high))
+        return cells.clamp(*(end.float() for end in ends))
 
     def estimates(self, table: MaskedTable) -> Tensor:
         """(4, k, n) each estimator's predictions at the gaps of k rows. One without weight gives zeros."""

@@ -1,0 +1,74 @@
+"""Where the entries cannot inform a model, the prediction is the mean plus the row's and the column's offset."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from mcdl.matrix import PartialMatrix
+from mcdl.nn.biases import Biases
+from mcdl.nn.likelihoods import Gaussian
+from mcdl.nn.scaling import Moments, Scaling
+from mcdl.nn.sparse import SparseMatrix
+
+LEAST_ENTRIES_PER_NODE = 2  # a sparser block cannot support factors, so no model learns much from it
+
+
+class Fallback:
+    """The offsets of a training matrix and its separate blocks, each worked out when first needed.
+
+    Blocks are separate if no chain of entries and graph edges joins them. The factors of one can then be rotated
+    without changing the fit, so their products with another block's factors mean nothing.
+    """
+
+    def __init__(self, matrix: PartialMatrix, scaling: Scaling, device: torch.device) -> None:
+        self.matrix, self.scaling, self.device = matrix, scaling, device
+
+    @cached_property
+    def _fitted(self) -> tuple[Gaussian, Biases, Tensor]:
+        matrix = self.matrix.to(self.device)
+        gaussian = Gaussian(self.scaling).fit(matrix)
+        values = gaussian.standardize(matrix.values, matrix.rows, matrix.cols)
+        biases = Biases.fit(entries := SparseMatrix(matrix.rows, matrix.cols, values, matrix.shape))
+        variance = biases.residuals(entries).values.square().mean() * (1 + min(1, sum(matrix.shape) / len(matrix)))
+        if self.blocks is not None:  # nothing says whether a block's mean is due to its rows or to its columns
+            means = Moments.of(values, self.blocks[0][matrix.rows], int(self.blocks[0].max()) + 1).mean[1:]
+            variance += means.var()
+        return gaussian, biases, variance.sqrt()
+
+    @property
+    def biases(self) -> Biases:
+        """Of the standardised values."""
+        return self._fitted[1]
+
+    def mean(self, rows: Tensor, cols: Tensor) -> Tensor:
+        return self._fitted[0].mean(self.biases(rows, cols), rows, cols)
+
+    def std(self, rows: Tensor, cols: Tensor) -> Tensor:
+        gaussian, _, deviation = self._fitted
+        return gaussian.std(deviation, deviation, rows, cols)
+
+    @cached_property
+    def blocks(self) -> tuple[Tensor, Tensor] | None:
+        """Each row's and each column's block, from 1, if there are several. Unseen labels and scraps have 0."""
+        matrix, (m, n) = self.matrix.to("cpu"), self.matrix.shape
+        edges = [torch.stack([matrix.rows, m + matrix.cols]).int()]
+        edges += [(g.edge_index + start).int() for g, start in ((matrix.row_graph, 0), (matrix.col_graph, m)) if g]
+        ends = torch.cat(edges, 1).numpy()
+        count, block = connected_components(coo_array((np.ones(ends.shape[1], bool), ends), (m + n,) * 2), False)
+        large = np.bincount(block[matrix.rows.numpy()], minlength=count) >= LEAST_ENTRIES_PER_NODE * np.bincount(block)
+        if large.sum() < 2:
+            return None
+        numbers = (large.cumsum() * large)[block]
+        rows, cols = (torch.tensor(np.append(side, 0), device=self.device) for side in (numbers[:m], numbers[m:]))
+        return rows, cols
+
+    def across_blocks(self, rows: Tensor, cols: Tensor) -> Tensor | None:
+        """Whether each pair's row and column lie in different blocks; None if the matrix is one block."""
+        if self.blocks is None:
+            return None
+        first, second = self.blocks[0][rows], self.blocks[1][cols]
+        return (first != second) & (first > 0) & (second > 0)

@@ -1,0 +1,133 @@
+"""A Completer's bookkeeping under a Trainer. It lives in callbacks, so a model may override Lightning's hooks."""
+
+import math
+import warnings
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import BatchSizeFinder
+from torch import Tensor
+
+from mcdl.errors import DivergenceError, require
+from mcdl.matrix import PartialMatrix
+from mcdl.models.base.randomness import reseed
+from mcdl.models.base.stats import Stats
+from mcdl.nn.metrics import Metrics
+
+
+def set_up(model: Any, trainer: Any, stage: str) -> None:
+    """Build the model for the DataModule's matrix, unless it is built for that already, and add the callbacks."""
+    spawned = "MultiProcessing" in type(trainer.strategy.launcher).__name__
+    require(not spawned, 'a model is built in its own process, so use strategy="ddp", not spawn or fork')
+    require(trainer.strategy.root_device.type != "mps", 'Apple\'s MPS lacks float64, so use accelerator="cpu"')
+    data, name = trainer.datamodule, type(model).__name__
+    require(hasattr(data, "train") or model.is_built, "pass an mcdl DataModule to the Trainer")
+    other_data = stage == "fit" and hasattr(data, "train") and not _is_built_for(model, data.train, data.final)
+    if other_data and model.is_built:
+        if model.step_count:
+            warnings.warn(f"this {name} was fitted on other entries, so it starts again from new weights", stacklevel=1)
+        model.forget_fit()
+    if not model.is_built:
+        seed = model.seed if hasattr(model, "seed") else int(torch.randint(2**31, ()))
+        model.attach(
+            data.train, trainer.strategy.broadcast(seed), trainer.strategy.root_device, Stats(data.train, data.final)
+        )
+    elif stage == "fit":
+        model.first_step, model.selection = model.step_count, {}
+    # DDP would send every buffer at every step. `Steps` sends them once.
+    model._ddp_params_and_buffers_to_ignore = [name for name, _ in model.named_buffers()]
+    trainer.callbacks[:] = [
+        Steps(),
+        Scoring(Metrics.of(model, data)),
+        *(c for c in trainer.callbacks if not isinstance(c, Steps | Scoring)),
+    ]
+
+
+def _is_built_for(model: Any, *matrices: PartialMatrix) -> bool:
+    return model.is_built and any(model.matrix.equals(matrix) for matrix in matrices)
+
+
+class Steps(Callback):
+    """Seeds each batch, counts the steps, logs the loss, and stops at the budget if the Trainer has no limit."""
+
+    def on_fit_start(self, trainer: Any, model: Any) -> None:
+        model.entries.to(model.device)
+        if trainer.world_size > 1:
+            for tensor in model.state_dict().values():
+                shared = tensor.contiguous()
+                torch.distributed.broadcast(shared, 0)
+                tensor.copy_(shared)
+        if model.batch_size is None and any(isinstance(callback, BatchSizeFinder) for callback in trainer.callbacks):
+            model.batch_size = len(model.entries)  # it cannot start from None
+        for logger in trainer.loggers:
+            logger.log_hyperparams(model.settings)
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        self.losses: list[Tensor] = []
+        self.last_step = math.inf
+        # Lightning turns "no limit" into 1,000 epochs before a model can look.
+        if trainer.max_steps == -1 and trainer.max_epochs in (-1, 1000):
+            self.last_step, trainer.fit_loop.max_epochs = model.first_step + model.budget, -1
+        model.train()
+
+    def on_train_batch_start(self, trainer: Trainer, model: Any, batch: Any, batch_idx: int) -> None:
+        per_step = trainer.accumulate_grad_batches
+        self.keys = [model.step_count * per_step + batch_idx % per_step]
+        self.keys += [] if model.same_noise_on_all_ranks else [trainer.global_rank]
+        reseed(model.device, model.seed, *self.keys)
+
+    def on_before_optimizer_step(self, trainer: Trainer, model: Any, optimizer: Any) -> None:
+        if isinstance(optimizer, torch.optim.LBFGS):  # its line search must meet the same noise at every evaluation
+            reseed(model.device, model.seed, *self.keys)
+
+    def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        model.clear_cache()  # a fused optimiser changes the weights without raising their version
+        if outputs and "loss" in outputs:
+            self.losses.append(outputs["loss"].detach() * trainer.accumulate_grad_batches)
+        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
+            model.step_count += 1
+        if model.step_count >= self.last_step or 0 <= trainer.max_steps <= trainer.global_step:
+            trainer.should_stop = True  # Lightning then validates this step
+
+    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        if self.losses:
+            loss = trainer.strategy.reduce(torch.stack(self.losses).float().mean())
+            self.losses.clear()
+            model.log("refit/loss" if model.selection else "train/loss", loss, prog_bar=True, sync_dist=True)
+            if not loss.isfinite():
+                raise DivergenceError(f"{type(model).__name__} diverged by step {model.step_count}; try a lower lr")
+
+
+class Scoring(Callback):
+    """Logs the metrics of the validation and test entries. Every rank scores them all.
+
+    Attributes:
+        predictions: Those of the latest validation, a tensor for each batch.
+    """
+
+    def __init__(self, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self.predictions: list[Tensor] = []
+
+    def on_validation_start(self, trainer: Trainer, model: Any) -> None:
+        self.metrics.to(model.device).reset()
+        self.predictions = []
+
+    def on_validation_batch_end(self, trainer: Trainer, model: Any, outputs: Any, batch: Any, *args: Any) -> None:  # type: ignore[override]
+        if not isinstance(batch, tuple | list) or len(batch) not in (3, 4):
+            return  # the user's own loader and step
+        rows, cols, values, *times = batch
+        if model.overrides("test_step" if trainer.testing else "validation_step"):
+            outputs = model.estimate(rows, cols, *times)
+        self.metrics.update(outputs, values, rows)
+        self.predictions.append(outputs)
+
+    def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        for name, value in self.metrics.compute().items() if self.predictions else ():
+            part = "test" if trainer.testing else "val"
+            model.log(f"{part}/{name}", value, prog_bar=name == self.metrics.monitor, sync_dist=True)
+
+    on_test_start: Any = on_validation_start
+    on_test_batch_end: Any = on_validation_batch_end
+    on_test_epoch_end: Any = on_validation_epoch_end
