@@ -75,8 +75,7 @@ class Blend(Solver):
         self.register_buffer("error", torch.ones(()))
 
     def sweep(self, entries: Entries) -> None:
-        self.trainer.should_stop = True
-        if self.step_count:
+        if self.first_step:  # a further fit has nothing to add
             return
         options: dict[str, Any] = {"accelerator": self.device.type, "devices": 1}
         if self.device.type == "cuda":
@@ -104,7 +103,7 @@ class Blend(Solver):
         for run, (state, steps) in enumerate(self._share_out(final_fit, len(self.members))):
             self.members[run].load_state_dict(state)
             self.steps[run] = steps
-        self._finished = {}
+        self._finished, self.trainer.should_stop = {}, True
 
     def _share_out(self, job: Callable[[int], Any], count: int) -> list[Any]:
         """The results of jobs 0 to `count` - 1 on every rank. In each round, every rank runs one."""

@@ -68,15 +68,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         require(
             not huge.any(), f"the values are too large, their squares overflow, in {_names(table, positions[huge])}"
         )
-        ends = torch.tensor(np.nanmin(cells, 0)), torch.tensor(np.nanmax(cells, 0))
-        scaler = Scaler(matrix := PartialMatrix.from_dense(cells), "columns")
+        scaler = Scaler(matrix := PartialMatrix.from_dense(cells), "columns", margin=False)
         del cells
         matrix, seed = _standardized(matrix, scaler), self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
         model = fit(self.model.clone() if isinstance(self.model, Completer) else self.model, matrix, int(seed))
 
         validate_data(self, X, skip_check_array=True)
-        self.model_, self.filled_columns_, self._scaler, self._range = model, positions, scaler, ends
+        self.model_, self.filled_columns_, self._scaler = model, positions, scaler
         self._columns = table.columns if isinstance(table, pd.DataFrame) else None
         return self
 
@@ -121,7 +120,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             found, (rows, cols) = np.zeros_like(cells), np.nonzero(np.isnan(cells))
             found[rows, cols] = self.model_.predict(training_rows[rows], cols)
         values = scaler.restore(torch.tensor(found), None, columns)
-        return (values.clamp(*self._range) if self.model_.clip else values).numpy()
+        return (scaler.clip(values, None, columns) if self.model_.clip else values).numpy()
 
     def _check_columns(self, X: Any) -> None:
         problem = ""

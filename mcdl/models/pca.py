@@ -30,8 +30,8 @@ class PCA(Coder, Solver):
     Args:
         components: k. It is lowered to the number of rows or columns, if that is smaller.
         whiten: Give each number of the code unit variance, or 0 for a null component. `decode` undoes it.
-        standardize: Give the columns unit variance first, for columns in different units. Where cells are missing
-            and the columns' or rows' scales differ greatly, that is done anyway, unless `scaling` is "global".
+        standardize: Give the columns unit variance first, for columns in different units. None, as in the recipes,
+            does so only where cells are missing and the columns, or the rows, are on very different scales.
     """
 
     needs_validation = False
@@ -48,18 +48,19 @@ class PCA(Coder, Solver):
         self,
         components: int = 10,
         whiten: bool = False,
-        standardize: bool = False,
+        standardize: bool | None = False,
         budget: int = 40,
         clip: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(budget=budget, clip=clip, **kwargs)
         require(components >= 1, f"components must be at least 1, got {components}")
-        self.rank, self.whiten = components, whiten
-        self.scaling = "columns" if standardize else self.scaling
+        self.rank, self.whiten, self.standardize = components, whiten, standardize
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        return {"scaling": "global" if stats.density == 1 else stats.scaling}
+        if self.standardize is None and stats.density < 1:
+            return {"scaling": stats.scaling}
+        return {"scaling": "columns" if self.standardize else "global"}
 
     @property
     def components(self) -> np.ndarray:

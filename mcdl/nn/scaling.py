@@ -1,7 +1,7 @@
 """Standardising values: over the whole matrix, or over each column or row where their units differ."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,6 @@ from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 
 Scaling = Literal["global", "columns", "rows", "uncentred"]
-FEW = 20  # with fewer entries, a column's range and spread say little about its other cells
 
 
 class Moments(NamedTuple):
@@ -42,7 +41,8 @@ class Scaler(nn.Module):
     Attributes:
         centre: What is subtracted; `scale` is what the rest is divided by.
         spread: The scale of a value that was not seen. It exceeds `scale` where that rests on few entries.
-        low: The least value to predict; `high` is the greatest.
+        low: The least value to predict; `high` is the greatest. A column's or row's own range has a margin, unless
+            its end is reached more than once, as a true bound is, or `margin` is False.
     """
 
     centre: Tensor
@@ -51,7 +51,7 @@ class Scaler(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, matrix: PartialMatrix, scaling: Scaling) -> None:
+    def __init__(self, matrix: PartialMatrix, scaling: Scaling, margin: bool = True) -> None:
         super().__init__()
         values, self.scaling = matrix.values.double(), scaling
         centre = values.mean() * (scaling != "uncentred")
@@ -60,7 +60,12 @@ class Scaler(nn.Module):
         require(figures.isfinite().all(), "the values are too large: their squares overflow")
         if scaling in ("rows", "columns"):
             groups, size = (matrix.rows, matrix.shape[0]) if scaling == "rows" else (matrix.cols, matrix.shape[1])
-            own = _figures(Moments.of(values, groups, size + 1), *figures[3:])
+            moments = Moments.of(values, groups, size + 1)
+            own = _figures(moments)
+            for k, outward in ((3, -1), (4, 1)) if margin else ():
+                once = torch.zeros_like(own[k]).index_add_(0, groups, (values == own[k][groups]).double()) < 2
+                own[k] += outward * once * (moments.high - moments.low) * (3 / moments.size).clamp(min=0.25)
+                own[k].clamp_(figures[3], figures[4])
             figures = own.where(~own.isnan(), figures)
         elif scaling == "global":
             constant = figures[3] == figures[4]
@@ -84,24 +89,23 @@ class Scaler(nn.Module):
         return values.clamp(self.at(self.low, rows, cols), self.at(self.high, rows, cols))
 
 
-def _figures(moments: Moments, least: Tensor, most: Tensor) -> Tensor:
+def _figures(moments: Moments) -> Tensor:
     """(5, groups) the Scaler's attributes for each column or row."""
     count, mean, std, low, high = moments
-    constant, few = low == high, count < FEW
+    constant = low == high
     centre, scale = low.where(constant, mean), std * ~constant
     # One or two equal values show no spread, so they borrow the usual ratio of the spread to the mean.
     borrowed = centre.abs() * (scale / centre.abs()).where(scale > 0, torch.nan).nanmedian()
     spread = borrowed.where(constant & (count < 3), scale * ((count + 1) / (count - 3).clamp(min=0.5)).sqrt())
-    margin = few * (high - low) * 3 / count
-    return torch.stack([centre, scale, spread, (low - margin).maximum(least), (high + margin).minimum(most)])
+    return torch.stack([centre, scale, spread, low, high])
 
 
 def choose_scaling(matrix: PartialMatrix) -> Scaling:
     """Scale each column, or each row, if some vary far less than the whole matrix does, and otherwise all at once.
 
-    A model that works at the scale of the whole matrix makes errors that swamp such a column. The rule asks that a
-    twentieth of the columns have under a third of the columns' usual standard deviation, or a thousandth under a
-    twelfth of the whole matrix's, beyond chance by a χ² test.
+    A model that works at the scale of the whole matrix makes errors that swamp such a column. The narrower the columns
+    are, the fewer it takes: 15% of them below a quarter of the usual standard deviation, down to 0.1% below a fiftieth
+    of the whole matrix's, beyond chance by a χ² test. That is over twice the share that random factors of rank 2 give.
     """
     values = matrix.values.double()
     whole, gains = values.std(correction=0), {"global": -math.inf}
@@ -113,8 +117,8 @@ def choose_scaling(matrix: PartialMatrix) -> Scaling:
         # A rare large value counts by its size, or every column of mostly zeros would look narrow.
         count, std = count[varied], std.maximum((high - low) / 4)[varied]
         usual = (count @ std.square() / count.sum()).sqrt()
-        for limit, chance, share in (usual / 3, 1e-2, 0.05), (whole / 12, 1e-4, 0.001):
+        for limit, chance, share in (usual / 4, 1e-2, 0.15), (whole / 12, 1e-3, 0.02), (whole / 50, 1e-4, 0.001):
             narrow = (std < limit) & (torch.special.gammainc((count - 1) / 2, count * (std / limit) ** 2 / 2) < chance)
             if narrow.double().mean() >= share:
                 gains[scaling] = float((count - 1) @ (whole / std).log())
-    return max(gains, key=gains.__getitem__)  # type: ignore[return-value]
+    return cast(Scaling, max(gains, key=gains.__getitem__))

@@ -3,4 +3,5 @@ model:
   class_path: mcdl.models.PCARegression
   init_args:
     components: 10
+    standardize: null
     decoder: kernel

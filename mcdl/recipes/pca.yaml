@@ -3,3 +3,4 @@ model:
   class_path: mcdl.models.PCA
   init_args:
     components: 10
+    standardize: null

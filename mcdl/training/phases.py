@@ -122,7 +122,7 @@ def refit(
 ) -> Completer:
     """The second phase alone: train on all entries, up to the step of a first phase's `Selection.summary()`."""
     again = model.is_built and model.matrix is matrix  # going back to a first phase's best step keeps its sizes
-    sizes = dict(model._chosen.resolved) if again and selection else {}
+    sizes = dict(model._chosen.resolved) if again and selection else None
     _train(model, InMemory(matrix, validation=0), seed, StopAtSelection(), options, selection, sizes)
     model.estimate(matrix.rows[:1000], matrix.cols[:1000])  # raises if the last step diverged
     return model.eval()
@@ -155,7 +155,8 @@ def _train(
     options = defaults | options | {"callbacks": callbacks, "strategy": copy.deepcopy(options.get("strategy", "auto"))}
     start = options.pop("ckpt_path", None)
     model.forget_fit()
-    settings.resolve(model, sizes or {})
+    if sizes is not None:
+        settings.resolve(model, sizes)
     model.seed, model.selection = int(seed), selection or {}
     with quietly(), torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
         Trainer(**options).fit(model, datamodule=data, ckpt_path=start, weights_only=True)

@@ -119,7 +119,8 @@ def _class_to_make(wanted: Any, path: str, allow_import: bool, strict: bool) -> 
 
 def _resolve_as(model: Any, config: dict[str, Any]) -> None:
     """Give a model, and those among its settings, the sizes that were saved."""
-    settings.resolve(model, {name: v for name, v in config["resolved"].items() if name in model._chosen.names})
+    if config["resolved"] is not None:
+        settings.resolve(model, {name: v for name, v in config["resolved"].items() if name in model._chosen.names})
     for name, inner in settings.nested_models(model).items():
         for member, saved in zip(inner, settings.listed(config["init_args"].get(name)), strict=False):
             _resolve_as(member, saved)

@@ -318,9 +318,9 @@ class Completer(LightningModule):
 
     def resolve_settings(self, stats: Stats) -> None:
         """Fill the settings that are None, unless an earlier call or a checkpoint has."""
-        if not self._chosen.resolved:
-            settings.resolve(self, self.defaults_for(stats))
-            settings.resolve(self, {} if self.scaling else {"scaling": stats.scaling})
+        if not self._chosen.is_resolved:
+            sizes = self.defaults_for(stats)
+            settings.resolve(self, sizes if self.scaling or "scaling" in sizes else sizes | {"scaling": stats.scaling})
 
     def forget_fit(self) -> None:
         """Forget any fit, so that the next one starts afresh."""

@@ -88,15 +88,18 @@ def _described(
         if settings.listed(attributes[name]) == settings.listed(today[name]):
             attributes[name] = frozen[name]
     attributes |= {name: value for base in family for name, value in ADDED.get(base, {}).items() if name not in given}
-    published = "DiffusionNetwork" in family and (attributes | given)["start"] == "half"
-    sizes = {"scaling": "uncentred" if published else "global"} | _sizes(family, matrix, held_out)
+    sizes = {"scaling": "global"} | _sizes(family, attributes | given, matrix, held_out)
     resolved = {name: value for name, value in sizes.items() if (attributes | given).get(name) is None}
     return {"class_path": config["class_path"], "init_args": given, "attributes": attributes, "resolved": resolved}
 
 
-def _sizes(family: list[str], matrix: PartialMatrix, held_out: float) -> dict[str, Any]:
+def _sizes(family: list[str], chosen: dict[str, Any], matrix: PartialMatrix, held_out: float) -> dict[str, Any]:
     density = len(matrix) / (matrix.shape[0] * matrix.shape[1])
     per_node = len(matrix) / (len(matrix.rows.unique()) + len(matrix.cols.unique()))
+    if "DiffusionNetwork" in family and chosen["start"] == "half":
+        return {"scaling": "uncentred"}
+    if "PCA" in family and chosen["standardize"]:
+        return {"scaling": "columns"}
     if "Autoencoder" in family:
         table = density / (1 - held_out) >= 1 / 3 or bool(matrix.image_shape)
         scaling = "columns" if table and not matrix.image_shape else "global"

@@ -98,7 +98,7 @@ def new_entries(model: "Completer", newcomers: PartialMatrix) -> PartialMatrix:
     return (moved if (keys.diff() > 0).all() else moved.select(keys.argsort())).to(model.device)
 
 
-def standardized_entries(model: "Completer", new: PartialMatrix) -> tuple[SparseMatrix, Likelihood]:
+def standardized_entries(model: "Completer", new: PartialMatrix) -> tuple[SparseMatrix, Any]:
     """The result of `new_entries` as the model takes it, and the likelihood of those rows."""
     likelihood = model.likelihood.for_new_rows(new)
     return SparseMatrix(

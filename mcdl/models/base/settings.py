@@ -31,6 +31,7 @@ class Chosen:
     given: dict[str, Any]
     assigned: dict[str, Any] = field(default_factory=dict)
     resolved: dict[str, Any] = field(default_factory=dict)
+    is_resolved: bool = False
 
     @classmethod
     def from_call(cls, model_class: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Chosen":
@@ -113,7 +114,7 @@ def describe(model: Any) -> Config:
         "class_path": class_path(type(model)),
         "init_args": _primitives(arguments(model), describe),
         "attributes": _primitives(inherited(model) | model._chosen.assigned, describe),
-        "resolved": _primitives(model._chosen.resolved, describe),
+        "resolved": _primitives(model._chosen.resolved, describe) if model._chosen.is_resolved else None,
     }
 
 
@@ -139,7 +140,8 @@ def instantiate(config: Config, allow_import: bool = True, cls: Any = None) -> A
         with suppress(TypeError):  # a constructor may fix a setting of its base class
             model = cls(**given | {name: value for name, value in changed.items() if name in accepted})
         assign(model, {name: value for name, value in changed.items() if hasattr(model, name)})
-    resolve(model, config.get("resolved", {}))
+    if config.get("resolved") is not None:
+        resolve(model, config["resolved"])
     return model
 
 
@@ -150,6 +152,7 @@ def assign(model: Any, values: dict[str, Any]) -> None:
 
 def resolve(model: Any, values: dict[str, Any]) -> None:
     """Give values to the settings that are still None."""
+    model._chosen.is_resolved = True
     for name, value in values.items():
         require(name in model._chosen.names, f"{type(model).__name__} has no setting {name!r}")
         if getattr(model, name) is None:
@@ -159,7 +162,7 @@ def resolve(model: Any, values: dict[str, Any]) -> None:
 def reset(model: Any) -> None:
     """Undo what a fit did to the settings: resolved ones are None again, and layers are untrained."""
     vars(model).update(dict.fromkeys(model._chosen.resolved))
-    model._chosen.resolved.clear()
+    model._chosen.resolved, model._chosen.is_resolved = {}, False
     for name, value in (model._chosen.given | model._chosen.assigned).items():
         if name in model._modules and type(model._modules[name]) is type(value):
             model._modules[name] = untrained(value)

@@ -14,6 +14,7 @@ from mcdl.models.table.masked_table import MaskedTable, dense_rows
 from mcdl.models.table.mixture import Mixture
 from mcdl.models.table.neighbours import Neighbours
 from mcdl.nn.dense import minimise
+from mcdl.nn.likelihoods import Gaussian
 from mcdl.nn.sparse import Entries, SparseMatrix
 
 FOLDS = 4
@@ -79,6 +80,9 @@ class TableEnsemble(Solver):
         super().__init__(budget=budget, **kwargs)
         require(effort > 0, f"effort must be positive, got {effort}")
         self.effort = effort
+
+    def configure_likelihood(self) -> Gaussian:
+        return Gaussian(self.scaling, margin=False)
 
     def build(self, matrix: PartialMatrix) -> None:
         present, n = self.entries.counts().nonzero()[:, 0], matrix.shape[1]
