@@ -26,6 +26,13 @@ from mcdl.training.callbacks import SaveProgress
 WEIGHT_SPREAD = 0.2  # the prior's standard deviation around equal weights
 
 
+class _Exact(Gaussian):
+    """Keeps the standardised values in float64, since each member scales them again."""
+
+    def standardize(self, values: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
+        return self.scaler.standardize(values, rows, cols)
+
+
 class Blend(Solver):
     """Σ_k w_k × member k's prediction, with w ≥ 0 summing to 1 (stacked regressions; Breiman, 1996).
 
@@ -40,6 +47,7 @@ class Blend(Solver):
     """
 
     needs_validation = False
+    scaling = "global"
     members: Any
     weights: Tensor
     steps: Tensor
@@ -61,8 +69,11 @@ class Blend(Solver):
         )  # a checkpoint must not depend on what a recipe's name means later
         self.side_information = tuple({kind: 0 for model in self.templates for kind in model.side_information})
 
+    def configure_likelihood(self) -> Gaussian:
+        return _Exact()
+
     def build(self, matrix: PartialMatrix) -> None:
-        self.shared = replace(self.matrix, values=matrix.values.cpu().double())
+        self.shared = replace(self.matrix, values=matrix.values.cpu())
         self.owners = [k for k, runs in enumerate(self.runs) for _ in range(runs)]
         self.members = nn.ModuleList(
             self.templates[k].attached_copy(self.shared, 1000 * self.seed + run, matrix.values.device)
@@ -144,13 +155,14 @@ class Blend(Solver):
 
     def factors(self) -> tuple[Tensor, Tensor]:
         left, right = [], []
+        dtype = torch.float64 if any(member.scaling == "columns" for member in self.members) else torch.float32
         cols = torch.arange(self.shared.shape[1], device=self.device)
         for weight, member in self._weighted():
             (u, v), scaler = member.factors(), member.likelihood.scaler
             centre, scale = (
-                scaler.at(x, None, cols).expand_as(cols)[:, None].float() for x in (scaler.centre, scaler.scale)
+                scaler.at(x, None, cols).expand_as(cols)[:, None].to(dtype) for x in (scaler.centre, scaler.scale)
             )
-            left.append(weight * F.pad(u, (0, 1), value=1.0))
+            left.append(weight * F.pad(u.to(dtype), (0, 1), value=1.0))
             right += [v * scale, centre]
         return torch.cat(left, 1), torch.cat(right, 1)
 
@@ -158,7 +170,7 @@ class Blend(Solver):
         return super().forward(rows, cols) if self.has_factors else self.cold(rows, cols, times)
 
     def cold(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
-        return torch.stack([w * member.estimate(rows, cols, times) for w, member in self._weighted()]).sum(0).float()
+        return torch.stack([w * member.estimate(rows, cols, times) for w, member in self._weighted()]).sum(0)
 
     def deviation(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
         """That of the members that have one; without any, the blend's RMSE on its held-out entries."""
@@ -169,9 +181,7 @@ class Blend(Solver):
         new = PartialMatrix(
             entries.rows, entries.cols, entries.values, pd.RangeIndex(entries.shape[0]), self.shared.col_labels
         )
-        return (
-            torch.stack([w * prediction.completed_rows(member, new) for w, member in self._weighted()]).sum(0).float()
-        )
+        return torch.stack([w * prediction.completed_rows(member, new) for w, member in self._weighted()]).sum(0)
 
 
 def simplex_weights(errors: np.ndarray) -> np.ndarray:

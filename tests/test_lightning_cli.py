@@ -26,7 +26,7 @@ def test_every_recipe_goes_through_the_command(name):
     assert mcdl(f"fit --config {name} --data {data} --trainer.max_steps 2 {QUIET}") == 0
     model, expected = load(last()), instantiate(recipes.read(name)["model"])
     assert type(model) is type(expected) and model.step_count >= 1
-    assert model.settings.items() >= expected.settings.items()
+    assert model.clone().settings.items() >= expected.settings.items()
 
 
 @pytest.mark.parametrize("command", ["validate", "test"])

@@ -30,7 +30,7 @@ class DataModule(LightningDataModule):
         overlapping_splits: The published split has test cells that are training cells too, so `mcdl bench` allows it.
     """
 
-    monitor = "rmse"
+    monitor: str | None = None
     overlapping_splits = False
 
     def __init__(self, validation: float = 0.1, seed: int = 0, graphs: bool = True) -> None:

@@ -68,10 +68,11 @@ class PartialMatrix:
             cols: Each entry's column label.
             values: Each entry's value, a finite number.
             row_graph: `(sources, targets)` or `(sources, targets, weights)` in labels, a PyG `edge_index` or `Data`,
-                or a SciPy adjacency matrix. A label that has no entry becomes an empty row.
+                or a SciPy adjacency matrix. The nodes of the last three are labels, or positions in `row_labels`;
+                a graph that fits both readings differently is refused. A label with no entry becomes an empty row.
             col_graph: The same for columns.
-            row_features: A DataFrame indexed by label (text columns are one-hot coded), or an array in the order of
-                `row_labels`. Missing features take their column's mean.
+            row_features: A DataFrame with the labels as its index or in a column (text is one-hot coded), or an array
+                in the order of `row_labels`. Missing features take their column's mean.
             col_features: The same for columns.
             row_labels: All row labels, in order. By default, the sorted labels that appear.
             col_labels: The same for columns.

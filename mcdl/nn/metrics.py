@@ -10,6 +10,8 @@ from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
 from mcdl.errors import require, require_choice
 
 LABEL_METRICS = "torchmetrics.classification", "torchmetrics.retrieval"  # their targets must be integers
+# Whether higher is better, where torchmetrics does not say.
+DIRECTIONS = {"PearsonCorrCoef": True, "KendallRankCorrCoef": True, "TweedieDevianceScore": False}
 
 
 class Metrics:
@@ -28,10 +30,11 @@ class Metrics:
         self.metrics = {name: m.clone().set_dtype(torch.float64) for name, m in (usual | dict(metrics or {})).items()}
         self.monitor = monitor.removeprefix("val/")
         require_choice("metric to monitor", self.monitor, self.metrics)
-        self.higher_is_better = self.metrics[self.monitor].higher_is_better
-        require(self.higher_is_better is not None, f"the class of the metric {monitor!r} must set higher_is_better")
         for metric in self.metrics.values():
             metric.distributed_available_fn = _never
+            vars(metric)["higher_is_better"] = DIRECTIONS.get(type(metric).__name__, metric.higher_is_better)
+        self.higher_is_better = self.metrics[self.monitor].higher_is_better
+        require(self.higher_is_better is not None, f"the class of the metric {monitor!r} must set higher_is_better")
 
     @classmethod
     def of(cls, *owners: Any) -> Self:

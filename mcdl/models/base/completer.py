@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import wraps
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
 
 import pandas as pd
 import torch
 from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities.rank_zero import rank_zero_only
 from torch import Tensor
 
 from mcdl.errors import UnsupportedError, require, require_choice
@@ -69,6 +69,7 @@ class Completer(LightningModule):
     feed: Feed = "entries"
     needs_validation = True
     same_noise_on_all_ranks = False
+    fit_rank = 0
     side_information: tuple[str, ...] = ("graphs", "features")
     search_space: ClassVar[dict[str, tuple[float, float] | list[Any]]] = {}
     scaling: Any = None
@@ -80,6 +81,7 @@ class Completer(LightningModule):
     _chosen: settings.Chosen
     _cache: dict[str, Any]
 
+    @wraps(object.__new__)  # or LightningCLI would look here for the settings, and not in __init__
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
         vars(model)["_chosen"] = settings.Chosen.from_call(cls, args, kwargs)
@@ -234,7 +236,8 @@ class Completer(LightningModule):
         require(self.is_built, f"this {type(self).__name__} is not fitted yet")
         contents = {"state_dict": self.state_dict()}
         self.on_save_checkpoint(contents)
-        rank_zero_only(checkpoints.write)(contents, path)
+        if self.fit_rank == 0:  # under DDP, every rank calls this with the same model
+            checkpoints.write(contents, path)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

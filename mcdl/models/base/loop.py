@@ -53,6 +53,7 @@ class Steps(Callback):
 
     def on_fit_start(self, trainer: Any, model: Any) -> None:
         model.entries.to(model.device)
+        model.fit_rank = trainer.global_rank
         if trainer.world_size > 1:
             for tensor in model.state_dict().values():
                 shared = tensor.contiguous()

@@ -99,7 +99,9 @@ def inherited(model: Any) -> dict[str, Any]:
 def in_effect(model: Any) -> dict[str, Any]:
     """Every setting that the constructor accepts, or that was assigned or resolved."""
     accepted = {name: value for name, value in inherited(model).items() if name in model.defaults()}
-    return _primitives(accepted | arguments(model) | model._chosen.assigned | model._chosen.resolved, recipe)
+    found = accepted | arguments(model) | model._chosen.assigned
+    filled = {name: value for name in found if found[name] is None and _is_plain(value := vars(model).get(name))}
+    return _primitives(found | filled | model._chosen.resolved, recipe)
 
 
 def recipe(model: Any) -> Config:
