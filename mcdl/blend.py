@@ -196,7 +196,7 @@ def simplex_weights(errors: np.ndarray) -> np.ndarray:
 
 
 def _model(member: str | Completer) -> Completer:
-    if isinstance(member, Completer):
+    if not isinstance(member, str):
         return member.clone()
     require_choice("member", member, [name for name in recipes.names() if name != "blend"])
     return instantiate(recipes.read(member)["model"])

@@ -77,7 +77,7 @@ class SeparableRMGCNN(DiffusionNetwork):
         if self.as_published:
             loss = self.error(batch.sample(w, h), batch.values, fold)
         else:
-            self._hidden = self._hidden or [subset(batch, self.fold == k) for k in range(self.folds)]
+            self._hidden = self._hidden or [subset(batch, self.fold == k) for k in range(self.fold_count)]
             loss = self._hidden[fold].squared_error(*joined(w, h)) / len(self._hidden[fold])
         if self.smoothness:
             loss = loss + self.smoothness * (self.row_side.energy(w) + self.col_side.energy(h))

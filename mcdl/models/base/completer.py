@@ -81,7 +81,8 @@ class Completer(LightningModule):
     _chosen: settings.Chosen
     _cache: dict[str, Any]
 
-    @wraps(object.__new__)  # or LightningCLI would look here for the settings, and not in __init__
+    # Without `wraps`, LightningCLI would look for the settings here, and not in `__init__`.
+    @wraps(object.__new__)  # type: ignore[misc]
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
         vars(model)["_chosen"] = settings.Chosen.from_call(cls, args, kwargs)

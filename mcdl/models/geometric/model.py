@@ -92,7 +92,11 @@ class DiffusionNetwork(Completer):
         require_choice("start", start, ("folds", "half"))
         make_basis(filter, order)
         self.rank, self.steps, self.order, self.features, self.filter = rank, steps, order, features, filter
-        self.start, self.folds, self.smoothness = start, 2 if start == "half" else folds, smoothness
+        self.start, self.folds, self.smoothness = start, folds, smoothness
+
+    @property
+    def fold_count(self) -> int:
+        return 2 if self.as_published else self.folds
 
     @property
     def as_published(self) -> bool:
@@ -109,14 +113,14 @@ class DiffusionNetwork(Completer):
         kind, order = (self.filter, self.order) if self.steps else ("chebyshev", 1)
         self.row_side = GraphSide(matrix.row_graph, matrix.row_features, matrix.shape[0], kind, order)
         self.col_side = GraphSide(matrix.col_graph, matrix.col_features, matrix.shape[1], kind, order)
-        self.register_buffer("fold", (torch.randperm(len(matrix)) % self.folds).to(torch.uint8))
+        self.register_buffer("fold", (torch.randperm(len(matrix)) % self.fold_count).to(torch.uint8))
 
     def cross_fitted_starts(self) -> tuple[Tensor, Tensor]:
         """The starts of the rows and of the columns. They are not fitted when a checkpoint is about to fill them."""
         if self._loading:
             m, n = self.entries.shape
-            return torch.zeros(self.folds + 1, m, 1 + self.rank), torch.zeros(self.folds + 1, n, 1 + self.rank)
-        return cross_fitted(self.entries, self.rank, self.fold, self.folds)
+            return torch.zeros(self.fold_count + 1, m, 1 + self.rank), torch.zeros(self.fold_count + 1, n, 1 + self.rank)
+        return cross_fitted(self.entries, self.rank, self.fold, self.fold_count)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._loading = True
@@ -148,7 +152,7 @@ class DiffusionNetwork(Completer):
 
     def draw_fold(self) -> int:
         """The fold that this training step hides. It is drawn on the host, whatever the device."""
-        return -1 if self.as_published else int(torch.randint(min(self.folds, len(self.fold)), (), device="cpu"))
+        return -1 if self.as_published else int(torch.randint(min(self.fold_count, len(self.fold)), (), device="cpu"))
 
     def error(self, predictions: Tensor, values: Tensor, fold: int) -> Tensor:
         """The mean squared error on the entries of a fold, or on all entries as in the paper."""

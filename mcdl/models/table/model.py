@@ -67,7 +67,7 @@ class TableEnsemble(Solver):
         effort: Scales the work that a large table may take, and so the rows and components that are used.
     """
 
-    scaling = "columns"
+    scaling: Any = "columns"
     needs_validation = False
     side_information = ()
     search_space = {"effort": [0.25, 1.0, 4.0]}
