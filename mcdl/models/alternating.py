@@ -61,10 +61,15 @@ class Factor(nn.Module):
 
 
 class Alternating(Solver):
-    """Minimises ½ Σ (y_ij − μ − b_i − c_j − w_i · h_j)² + λ/2 (tr Wᵀ P_r W + tr Hᵀ P_c H), with W (m, k), H (n, k).
+    """Low-rank matrix factorisation by alternating least squares (ALS), along a path of penalties.
 
-    At its minimum the penalty is λ ‖P_r^½ W Hᵀ P_c^½‖_*, a nuclear norm (Rao et al., 2015). A subclass gives P.
-    A sweep improves W, then H, then the offsets, and lowers λ. So choosing the number of sweeps chooses λ.
+    With factors W (m, rank) and H (n, rank), and offsets b (m,) and c (n,), it minimises
+
+        ½ Σ (y_ij − μ − b_i − c_j − w_i · h_j)² + λ/2 (tr Wᵀ P_r W + tr Hᵀ P_c H)
+
+    A subclass gives P. At the minimum the penalty is λ ‖P_r^½ W Hᵀ P_c^½‖_*, a nuclear norm (Rao et al., 2015). A sweep
+    refits the offsets, lowers λ, and takes three conjugate gradient steps on W and then on H. So early stopping chooses
+    λ.
 
     Args:
         rank: The most factors that the solution may have.
@@ -72,7 +77,7 @@ class Alternating(Solver):
         weighting: A row or column is penalised in proportion to its number of entries to this power (Salakhutdinov
             and Srebro, 2010). 0 is the plain nuclear norm.
         offsets: Fit the row and column offsets b and c too.
-        scaling: "uncentred" fits the values as they are, with neither a mean nor offsets.
+        scaling: As for `Completer`. "uncentred" fits the values as they are, with neither a mean nor offsets.
 
     Attributes:
         current_penalty: The λ of the latest sweep.

@@ -13,7 +13,7 @@ from mcdl.nn.sparse import Entries
 
 
 class Mean(Solver):
-    """The mean of the training values, for every cell."""
+    """The mean of the training values, for every cell: the constant with the least squared error."""
 
     needs_validation = False
     side_information = ()
@@ -34,8 +34,12 @@ class Mean(Solver):
 class Bias(Solver):
     """The mean plus a row offset and a column offset (Koren, Bell and Volinsky, 2009).
 
-    It minimises Σ (y_ij − μ − b_i − c_j)² + λ_r ‖b‖² + λ_c ‖c‖², with b (m,) and c (n,). Both penalties are tuned on
-    the training entries by maximising the evidence; see `mcdl.nn.Biases`.
+    With offsets b (m,) and c (n,), it minimises
+
+        Σ (y_ij − μ − b_i − c_j)² + λ_r ‖b‖² + λ_c ‖c‖²
+
+    A sweep solves for each side in closed form, and tunes both penalties on the training entries by maximising the
+    evidence (empirical Bayes); see `mcdl.nn.Biases`.
     """
 
     needs_validation = False

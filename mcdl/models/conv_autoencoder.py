@@ -17,14 +17,15 @@ SMALLEST_SIDE = 8
 
 
 class ConvAutoencoder(Coder):
-    """Strided convolutions from an image and its mask to a code, and transposed ones back (Masci et al., 2011).
+    """A convolutional autoencoder (Masci et al., 2011), trained to inpaint (Pathak et al., 2016).
 
-    It minimises the squared error on observed pixels, of which some are hidden from the encoder so that it learns to
-    inpaint (Pathak et al., 2016). Each row is an image of `matrix.image_shape`, of any size. Without that shape, a
-    row is taken as a signal, one pixel high.
+    Each row is an image of `matrix.image_shape`, (channels, height, width), of any size. Without that shape, a row is
+    taken as a signal, one pixel high. Strided convolutions map the image and its mask to a code (latent,), and
+    transposed ones map it back. AdamW minimises the mean squared error on the observed pixels, of which some are hidden
+    from the encoder.
 
     Args:
-        latent: The numbers in a code.
+        latent: The size of the code.
         width: Channels of the first layer. They double at each halving of the image, up to four times as many.
         noise: The share of training images that lose a rectangle or scattered pixels.
     """

@@ -32,14 +32,15 @@ class GCMC(Completer):
 
     The m + n rows and columns are nodes, and each entry is an edge of one of R types, its level. Node i is encoded as
     z_i = W relu([Σ_j x_jr / √(d_i d_j) for each r]) over its type-r neighbours j, with messages x (m + n, R, hidden).
-    The loss is the cross-entropy of p(y_ij = level r) ∝ exp(z_iᵀ Q_r z_j), and the prediction is the expected level.
+    The decoder is p(y_ij = level r) ∝ exp(z_iᵀ Q_r z_j), with Q_r (rank, rank). AdamW minimises its cross-entropy, and
+    the prediction is the expected level.
 
     Args:
         hidden: The size of a message.
-        rank: The size of z.
+        rank: The size of the embedding z.
         bases: Each Q_r is a mix of this many matrices.
         levels: The most levels. Where there are more distinct values, the levels are quantiles.
-        dropout: On whole nodes' messages, and on the hidden units.
+        dropout: The dropout rate on whole nodes' messages, and on the hidden units.
         hide: The fraction of the edges that each step hides and predicts. With 0, as in the paper, it predicts all.
     """
 

@@ -8,15 +8,18 @@ from mcdl.models.alternating import Alternating, Factor, Operator
 
 
 class GMC(Alternating):
-    """A low-rank matrix that is smooth on the row and column graphs (Kalofolias et al., 2014).
+    """Geometric matrix completion: a low-rank matrix that is smooth on both graphs (Kalofolias et al., 2014).
 
-    It minimises ½ ‖Ω ∘ (X − Y)‖² + λ (ν ‖X‖_* + γ / (2 √(mn)) (tr Xᵀ L_r X + tr X L_c Xᵀ)) over X = W Hᵀ, with
-    W (m, rank) and H (n, rank), and never forms X. A side without a graph has no smoothing.
+    Over X = W Hᵀ, with W (m, rank) and H (n, rank), and for the mask Ω and the Laplacians L_r and L_c, it minimises
+
+        ½ ‖Ω ∘ (X − Y)‖² + λ ν ‖X‖_* + λ γ (tr Xᵀ L_r X + tr X L_c Xᵀ) / (2 √(mn))
+
+    The update is `Alternating`'s ALS sweep, in place of the paper's ADMM, so X is never formed. A side without a graph
+    has no smoothing.
 
     Args:
         smoothing: γ, for Laplacians that are scaled to a mean degree of 1.
         nuclear: ν. With 0, only the two Dirichlet energies remain.
-        **kwargs: See `mcdl.models.alternating.Alternating`.
     """
 
     side_information = ("graphs",)

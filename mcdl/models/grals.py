@@ -7,14 +7,17 @@ from mcdl.models.alternating import Alternating, Factor, Operator
 
 
 class GRALS(Alternating):
-    """Factors that are smooth on the row and column graphs (Rao, Yu, Ravikumar and Dhillon, 2015).
+    """Graph-regularised alternating least squares (Rao, Yu, Ravikumar and Dhillon, 2015).
 
-    It minimises ½ ‖Ω ∘ (W Hᵀ − Y)‖² + λ/2 (tr Wᵀ(I + γ L_r)W + tr Hᵀ(I + γ L_c)H), with W (m, rank) and H (n, rank).
-    An isolated node, and every node of a side without a graph, has γ more ridge in place of the smoothing.
+    With factors W (m, rank) and H (n, rank), the mask Ω, and the Laplacians L_r and L_c, it minimises
+
+        ½ ‖Ω ∘ (W Hᵀ − Y)‖² + λ/2 (tr Wᵀ(I + γ L_r)W + tr Hᵀ(I + γ L_c)H)
+
+    The update is `Alternating`'s ALS sweep, by conjugate gradients. An isolated node, and every node of a side without
+    a graph, has γ more ridge in place of the smoothing.
 
     Args:
         smoothing: γ, for Laplacians that are scaled to a mean degree of 1.
-        **kwargs: See `mcdl.models.alternating.Alternating`.
     """
 
     side_information = ("graphs",)

@@ -21,14 +21,17 @@ MIN_NOISE = 1e-6
 
 
 class PCA(Coder, Solver):
-    """y_i ≈ W z_i + μ, with W (n, k), z_i ~ N(0, I) and one noise variance (Tipping and Bishop, 1999).
+    """Probabilistic principal component analysis (Tipping and Bishop, 1999), with or without missing cells.
 
-    A complete matrix is solved by one SVD. With missing cells each sweep is a round of variational EM, in which the
-    rows of (W, μ) share a Gaussian prior that is learned too (Ilin and Raiko, 2010); it costs O(entries × k²).
-    A row's code is its projection on the components, after any missing cells take their expected values.
+    Row i is y_i = W z_i + μ + ε, with W (n, k), z_i ~ N(0, I) and ε ~ N(0, σ² I). On a complete matrix, one SVD
+    maximises the likelihood. With missing cells, each sweep is a round of variational EM, which raises a lower bound on
+    it at a cost of O(entries × k²). The rows of (W, μ) then share a Gaussian prior that is learned too (Ilin and Raiko,
+    2010).
+
+    A row's code (k,) is its projection on the components, after any missing cells take their expected values.
 
     Args:
-        components: k. It is lowered to the number of rows or columns, if that is smaller.
+        components: The number of components, k. It is lowered to the number of rows or columns, if that is smaller.
         whiten: Give each number of the code unit variance, or 0 for a null component. `decode` undoes it.
         standardize: Give the columns unit variance first, for columns in different units. None, as in the recipes,
             does so only where cells are missing and the columns, or the rows, are on very different scales.

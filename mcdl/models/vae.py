@@ -19,16 +19,22 @@ LEAST_VARIANCE = 1e-3  # of a cell given the code: without a floor, a constant c
 
 
 class VAE(Autoencoder):
-    """A Gaussian code z of `hidden[-1]` numbers, and Gaussian cells given z (Kingma and Welling, 2014).
+    """A variational autoencoder (Kingma and Welling, 2014) for incomplete data (Nazábal et al., 2020).
 
-    It maximises the ELBO over observed cells, Σ_j∈Ω E_q log p(y_j | z) − KL(q ‖ N(0, I)) (Nazábal et al., 2020). The
-    encoder q reads a masked copy, which keeps the bound valid and teaches it to cope with missing cells. A prediction
-    is the decoder's mean over 16 fixed draws from q, and `encode` gives the mean of q.
+    An example has a Gaussian code z (hidden[-1],), and its n cells are Gaussian given z. With one reparameterised draw
+    in each step, AdamW maximises the ELBO over the observed cells Ω, less `Autoencoder`'s penalty on the weights:
+
+        Σ_j∈Ω E_q log p(y_j | z) − KL(q ‖ N(0, I))
+
+    The encoder q reads a masked copy, which keeps the bound valid and teaches it to cope with missing cells. A
+    prediction is the decoder's mean over 16 fixed draws from q, and `encode` gives the mean of q.
 
     Args:
         hidden: The encoder's widths, at least two. The last is the size of the code.
         kl_weight: A factor on the KL term. Only 1 gives the ELBO.
-        **kwargs: See `Autoencoder`. The ELBO has no place for `alpha`, `beta` and `pretrain`, so they are refused.
+        alpha: Only the default is accepted, since the ELBO weighs all entries alike.
+        beta: Only the default is accepted. The β of a β-VAE is `kl_weight`.
+        pretrain: Only the default is accepted, since a single pair of layers has no ELBO.
     """
 
     search_space = Autoencoder.search_space | {"hidden": [[128, 8], [128, 16], [256, 32]], "kl_weight": (0.1, 1.0)}

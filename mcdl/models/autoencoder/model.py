@@ -21,26 +21,31 @@ FOLD_IN_RANK = 48
 
 
 class Autoencoder(Coder):
-    """Reconstructs each row, or each column, from a corrupted copy (Vincent et al., 2010; Strub and Mary, 2015).
+    """A denoising autoencoder over rows or columns (Vincent et al., 2010; Strub and Mary, 2015).
 
-    With errors e on the N observed entries, it minimises log(α Σ_hidden e² + β Σ_kept e²) + λ ‖weights‖² / N. That is
-    a Gaussian likelihood of unknown variance, so the penalty fades on clean data. With no corruption and one
-    sigmoid layer, the network is AutoRec's (Sedhain et al., 2015).
+    An example is one row or one column, with n cells. The encoder maps a corrupted copy of its observed cells through
+    layers of `hidden` units, and the decoder mirrors them back to n cells. With errors e on the N observed entries,
+    AdamW minimises
 
-    Settings left at None follow d, the share of cells that are observed. A table is a matrix with d ≥ 1/3, or images.
+        log(α Σ_hidden e² + β Σ_kept e²) + λ ‖weights‖² / N
 
-    A row's code has `hidden[-1]` numbers. With columns as examples it is the row's `hidden[0]` output weights, found
-    by ridge regression. With `offsets`, the row's offset comes last.
+    That is a Gaussian likelihood of unknown variance, so the regularisation fades on clean data. With no corruption and
+    one sigmoid layer, the network is AutoRec's (Sedhain et al., 2015).
+
+    `encode` gives k rows an embedding (k, hidden[-1]). With columns as examples it is (k, hidden[0]): each row's output
+    weights, found by ridge regression. With `offsets`, the row's offset is one more number, at the end.
+
+    Settings left at None follow the density d. A table is a matrix with d ≥ 1/3, or a set of images.
 
     Args:
         hidden: The encoder's widths, which the decoder mirrors. Three of them make six weight layers.
-        activation: Of the hidden layers.
+        activation: The hidden layers' activation: "relu", "gelu", "tanh", "sigmoid" or "linear".
         tied: The decoder uses the encoder's weights, transposed. The mask input keeps its own.
         corruption: "masking", "gaussian", or "none" for naive training.
         noise: The share of entries that masking hides, or the standard deviation of the Gaussian noise. By
             default 0.5 − 0.3 d.
-        alpha: α, for masking.
-        beta: β, for masking.
+        alpha: α, the weight of the entries that masking hides.
+        beta: β, the weight of the entries that masking keeps.
         penalty: λ = penalty · max(1, N / 10⁵)^¼ / 50^d, so that one value serves matrices of any size and density.
         inner_penalty: A factor on λ for the layers between hidden layers.
         pretrain: Steps for each pair of layers alone, outermost first, before all train together.

@@ -119,7 +119,9 @@ class DiffusionNetwork(Completer):
         """The starts of the rows and of the columns. They are not fitted when a checkpoint is about to fill them."""
         if self._loading:
             m, n = self.entries.shape
-            return torch.zeros(self.fold_count + 1, m, 1 + self.rank), torch.zeros(self.fold_count + 1, n, 1 + self.rank)
+            return torch.zeros(self.fold_count + 1, m, 1 + self.rank), torch.zeros(
+                self.fold_count + 1, n, 1 + self.rank
+            )
         return cross_fitted(self.entries, self.rank, self.fold, self.fold_count)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ Decoder = Literal["linear", "kernel", "advi", "nuts"]
 class PCARegression(PCA):
     """Regress the cells (m, n) on PCA's codes (m, k). Missing cells first take the values that PCA expects.
 
-    - "linear" is least squares. It stays in the span of the components.
+    - "linear" minimises ‖Y − [Z 1] B‖² for codes Z and weights B (k + 1, n). It stays in the components' span.
     - "kernel" adds kernel ridge regression of what "linear" leaves over (Bakır, Weston and Schölkopf, 2004), with the
       kernel exp(−‖c − c′‖² / (2 width² v)), where v is the codes' total variance. The evidence chooses the penalty.
     - "advi" and "nuts" are Bayesian linear regression with a normal-inverse-gamma prior. They need Pyro.
@@ -27,8 +27,8 @@ class PCARegression(PCA):
     The first sweep does the whole fit.
 
     Args:
-        components: k.
-        decoder: One of the four above.
+        components: The number of components, k.
+        decoder: "linear", "kernel", "advi" or "nuts".
         rounds: Rounds of EM, if cells are missing.
         width: The kernel's relative width.
         anchors: The kernel decoder learns from at most this many rows, at a cost of O(anchors³).

@@ -50,7 +50,7 @@ class Plan(NamedTuple):
 
 
 class TableEnsemble(Solver):
-    """Stacked generalisation (Wolpert, 1992) for a table with one example in each of its m rows.
+    """Stacked generalisation (Wolpert, 1992) for a table (m, n) with one example in each row.
 
     Each sweep adds an estimator:
 
@@ -59,9 +59,10 @@ class TableEnsemble(Solver):
     3. nearest neighbours, with a learned distance for each column;
     4. a Gaussian process for each column, on the others as the first three fill them.
 
-    Each column's convex weights minimise the squared error on a trial: rows that lose the cells that some other row
-    lacks, predicted without their own help. So the weights suit the table's own pattern of missing cells. A table
-    with more than 256 columns gets the first estimator only.
+    A prediction is their weighted mean, with convex weights (n, 4). Each column's weights minimise the squared error
+    on held-out cells: trial rows lose the cells that some other row lacks, and are predicted without their own help.
+    So the weights suit the table's own pattern of missing cells. A table with more than 256 columns gets the first
+    estimator only.
 
     Args:
         effort: Scales the work that a large table may take, and so the rows and components that are used.
