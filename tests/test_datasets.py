@@ -126,6 +126,15 @@ def test_reads_every_movielens_layout(name, offer, server):
     assert server.requests == [f"/{name}.zip"]
 
 
+@pytest.mark.parametrize("name", ["ml-100k", "ml-1m"])
+def test_timestamps_are_an_input_only_on_request(name, offer):
+    offer(name)
+    data = MovieLens(name, neighbours=2, times=True)
+    for part in data.given, data.test:
+        assert part.times.tolist() == (1000 + part.to_frame()["row"]).tolist()
+    assert MovieLens(name, neighbours=2).given.times is None
+
+
 def test_the_seed_decides_a_random_test_part(offer):
     offer("ml-1m")
     first, again, other = (entries(MovieLens("ml-1m", seed=seed).test) for seed in (0, 0, 1))

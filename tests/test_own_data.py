@@ -8,6 +8,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import torch
 
 import mcdl
 from mcdl.cli import complete, main
@@ -247,3 +248,62 @@ def test_impute_fills_booleans_in_their_own_spelling(run):
     Path("in.csv").write_text("\n".join(["age,retired", *lines]))
     found = run("impute", "in.csv")
     assert (found[4], found[57]) == (["3", "no"], ["56", "yes"])
+
+
+class Clock(mcdl.models.Mean):
+    """Predicts a query's time, as days since 1970, and 0 without one."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs | {"clip": False})
+
+    def configure_likelihood(self):
+        return mcdl.nn.likelihoods.Gaussian("uncentred")
+
+    def forward(self, rows, cols, times=None):
+        return torch.zeros(len(rows)) if times is None else (times / 86400).nan_to_num().float()
+
+
+def test_times_reach_the_model_from_the_entries_and_the_pairs(run, monkeypatch):
+    monkeypatch.setattr("mcdl.cli.serving.PAIRS_PER_FRAME", 2)
+    Path("in.csv").write_text("user,item,rating,date\nb,x,1,1970-01-03\na,y,1,1970-01-02\n")
+    Path("pairs.csv").write_text("date,user,item\n1970-01-08,a,x\n,b,y\n1970-01-05,b,y\n")
+    args = "complete", "in.csv", "--pairs", "pairs.csv", "--model", f"{__name__}.Clock", "--save", "m.ckpt"
+    assert [float(line[2]) for line in run(*args)[1:]] == [7, 0, 4]
+    assert mcdl.load("m.ckpt").matrix.times.tolist() == [86400, 2 * 86400]
+    Path("in.csv").write_text("user,item,rating,date\nb,x,1,last spring\na,y,1,01/02/2024\n")
+    Path("pairs.csv").write_text("user,item,date\na,x,01/02/2024\n")
+    assert [float(line[2]) for line in run(*args)[1:]] == [0] and run.said.count("its times are not used") == 2
+
+
+def test_a_stretch_of_unseen_pairs_is_predicted_too(run, monkeypatch):
+    monkeypatch.setattr("mcdl.cli.serving.PAIRS_PER_FRAME", 2)
+    Path("pairs.csv").write_text("row,col\nnew,A\nnew,B\nu2,Up\n")
+    lines = run("complete", CLEAN, "--pairs", "pairs.csv", "--model", "mean")
+    assert [float(line[2]) for line in lines[1:]] == pytest.approx([28 / 9] * 3)
+
+
+@pytest.mark.parametrize("side", ["column", "row"])
+def test_the_accuracy_is_given_for_each_unit(run, monkeypatch, side):
+    monkeypatch.setattr("mcdl.cli.accuracy.MAX_LINES", 3)
+    rng = np.random.default_rng(0)
+    cells = (rng.normal(size=(200, 1)) + 0.2 * rng.normal(size=(200, 4))) * [0.03, 0.1, 15, 4e4] + [7.4, 1.7, 70, 2e5]
+    table = pd.DataFrame(cells, columns=["pH", "height", "weight", "platelets"])
+    entries = (table if side == "column" else table.T).stack().reset_index().set_axis(["row", "col", "value"], axis=1)
+    entries.to_csv("in.csv", index=False)
+    run("complete", "in.csv", "--model", "quick.yaml")
+    assert "own mean in 4 of 4" in run.said and f"each {side} since" in run.said and "the other 1 have" in run.said
+    data = mcdl.data.InMemory(mcdl.PartialMatrix.from_frame(entries))
+    train, val = (part.to_frame().set_index(side[:3])["value"] for part in (data.train, data.val))
+    lines = re.findall(r"  '(\w+)': quick.yaml (\S+), its mean (\S+), on (\d+) ", run.said)
+    assert len(lines) == 3
+    for label, ours, mean, count in lines:
+        assert float(mean) == pytest.approx(np.sqrt(np.mean((val[label] - train[label].mean()) ** 2)), rel=1e-3)
+        assert float(ours) < 0.7 * float(mean) and int(count) == len(val[label])
+
+
+def test_the_accuracy_follows_the_models_metric(run, ratings):
+    Path("mae.yaml").write_text(QUICK.replace("budget", "monitor: mae, budget"))
+    run("complete", "all.csv", "--model", "mae.yaml", "--save", "m.ckpt")
+    ours, bias = map(float, re.search(r"held-out MAE .*: mae.yaml ([\d.]+), bias ([\d.]+)", run.said).groups())
+    baseline = mcdl.fit("bias", mcdl.PartialMatrix.from_frame(ratings[0]), validation=0.1)
+    assert [ours, bias] == pytest.approx([m.selection["mae"] for m in (mcdl.load("m.ckpt"), baseline)], rel=1e-3)

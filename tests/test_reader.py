@@ -327,6 +327,15 @@ def test_times_keep_their_order(saved, dates):
     assert 0 < times[0] - times[1] <= 86400
 
 
+def test_the_datamodule_gives_times_on_request(saved):
+    path = saved("user,item,rating,timestamp\nv,a,1,30\nu,b,,20\nu,a,2,10\n")
+    data = EntriesFile(path, test_path=saved("u,b,1,1970-01-02\n", "test.csv"), times=True)
+    assert (data.given.times.tolist(), data.test.times.tolist()) == ([10, 30], [86400])
+    assert EntriesFile(path).given.times is None
+    with pytest.raises(InputError, match="no time column"):
+        _ = EntriesFile(INPUTS / "clean.csv", times=True).given
+
+
 def test_ambiguous_dates_are_refused_only_when_times_are_needed(saved):
     data = EntriesFile(saved("user,item,rating,date\nu,a,1,01/02/2024\nu,b,2,02/01/2024\n"), test_fraction=0)
     assert len(data.given) == 2

@@ -11,7 +11,7 @@ MAX_CELLS = 50_000_000
 def main(argv: list[str]) -> None:
     parser = ArgumentParser("mcdl complete", description="Write row,col,prediction[,std] for a matrix's missing cells.")
     own_data.add_entries(parser)
-    parser.add_argument("--pairs", metavar="FILE", help="the row,column pairs to predict (default: all missing cells)")
+    parser.add_argument("--pairs", metavar="FILE", help="the row,column[,time] to predict (default: all missing cells)")
     args = parser.parse_args(argv[1:])
     own_data.check_entries(args, args.pairs)
 
@@ -25,7 +25,8 @@ def main(argv: list[str]) -> None:
         )
         own_data.say(pairs.summary)
         writer.check(args.out, len(pairs.frame))
-        frames = inputs.run().predictions(pairs.frame)
+        times = own_data.times_of(pairs, args.pairs)
+        frames = inputs.run().predictions(pairs.frame, times)
     else:
         cells = len(inputs.default_rows) * len(inputs.cols)
         advice = "choose some with --pairs, or list the best for each row with `mcdl recommend`"

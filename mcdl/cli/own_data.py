@@ -5,11 +5,12 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
 from mcdl import recipes
-from mcdl.errors import for_terminal, require
+from mcdl.errors import InputError, for_terminal, require
 from mcdl.io.files import check_paths
 
 if TYPE_CHECKING:
     from mcdl.cli.serving import Served
+    from mcdl.io.reader import Reading
 
 SIDE_FILES = ("row_graph", "col_graph", "row_features", "col_features")
 
@@ -79,6 +80,17 @@ def say(message: str) -> None:
     print(for_terminal(message), file=sys.stderr, flush=True)
 
 
+def times_of(reading: "Reading", path: str) -> Any:
+    """A file's times in seconds, or None. They are an extra, so a column that cannot be read stops nothing."""
+    from mcdl.io.times import read_times
+
+    try:
+        return reading.times and read_times(reading.times)
+    except InputError as error:
+        say(f"{path}: its times are not used: {error}")
+        return None
+
+
 class Inputs:
     """The files of one command. They are all read, and so checked, before `run` trains anything.
 
@@ -120,7 +132,9 @@ class Inputs:
     def run(self) -> "Served":
         """Fit or load, and return a `Served` model."""
         args = self.args
-        matrix = self.source.matrix(args.duplicates) if self.source else None
+        matrix = (
+            self.source.matrix(args.duplicates, times_of(self.source.entries, args.entries)) if self.source else None
+        )
 
         from mcdl.cli.serving import Served
 
@@ -136,20 +150,13 @@ class Inputs:
 def _fit(args: Namespace, matrix: Any) -> Any:
     """Fit, say how far to trust the model, and save it."""
     from mcdl import training
-    from mcdl.data.base import InMemory
-    from mcdl.models.baselines import Bias
+    from mcdl.cli.accuracy import HeldOut
 
-    watched = sys.stdout.isatty() and not args.out.startswith("/dev/")
-    model = training.fit(args.model, matrix, args.seed, args.validation, enable_progress_bar=watched)
-    if "rmse" in model.selection and args.validation:
-        data = InMemory(matrix, validation=args.validation, seed=args.seed)
-        rmse, bias = model.selection["rmse"], training.select(Bias(), data, args.seed).scores["rmse"]
-        verdict = "; the simple baseline does better, so try --model bias" * (rmse > 1.001 * bias)
-        scores = {args.model: rmse, "bias": bias}
-        listing = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())
-        say(f"held-out RMSE on {len(data.val):,} entries: {listing}{verdict}")
-    elif args.validation:
-        say("too few entries to measure a held-out RMSE, so treat the predictions as rough")
+    watched, held_out = sys.stdout.isatty() and not args.out.startswith("/dev/"), HeldOut()
+    options: dict[str, Any] = {"enable_progress_bar": watched, "callbacks": [held_out]}
+    model = training.fit(args.model, matrix, args.seed, args.validation, **options)
+    if args.validation:
+        say(held_out.report(model, args.model, args.seed))
     if args.save:
         model.save(args.save)
         say(f"saved the model to {args.save}")

@@ -48,19 +48,21 @@ class Served:
     def new_labels(self) -> pd.Index:
         return self.newcomers.row_labels
 
-    def predictions(self, pairs: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    def predictions(self, pairs: pd.DataFrame, times: np.ndarray | None = None) -> Iterator[pd.DataFrame]:
         """`row`, `col`, `prediction` and, where the model has one and no row is folded in, `std`."""
         for start in range(0, max(1, len(pairs)), PAIRS_PER_FRAME):
-            frame = pairs.iloc[start : start + PAIRS_PER_FRAME]
+            frame, matrix = pairs.iloc[start : start + PAIRS_PER_FRAME], self.model.matrix
+            rows, cols = labels.locate(matrix.row_labels, frame["row"]), labels.locate(matrix.col_labels, frame["col"])
+            when = None if times is None else torch.tensor(times[start : start + PAIRS_PER_FRAME])
+            query = torch.from_numpy(rows), torch.from_numpy(cols), when
+            values = self.model.estimate(*query).cpu().numpy()
+            frame = frame.assign(prediction=self._folded_in(values, labels.locate(self.new_labels, frame["row"]), cols))
             if self.model.has_std and not len(self.new_labels):
-                values, std = self.model.predict(frame["row"], frame["col"], return_std=True)
-                yield frame.assign(prediction=values, std=std)
-            else:
-                yield frame.assign(prediction=self._predict(frame["row"], frame["col"]))
+                frame["std"] = self.model.estimate_std(*query).cpu().numpy()
+            yield frame
 
-    def _predict(self, rows: pd.Series, cols: pd.Series) -> np.ndarray:
-        values = self.model.predict(rows, cols)
-        i, j = labels.locate(self.new_labels, rows), labels.locate(self.model.matrix.col_labels, cols)
+    def _folded_in(self, values: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """`values`, with new ones for the pairs of a newcomer `i` and a known column `j`."""
         wanted = np.flatnonzero((i >= 0) & (j >= 0))
         wanted = wanted[np.argsort(i[wanted], kind="stable")]
         distinct, starts, places = np.unique(i[wanted], return_index=True, return_inverse=True)

@@ -8,8 +8,7 @@ import pandas as pd
 
 from mcdl.data.base import DataModule
 from mcdl.data.file_set import FileSet
-from mcdl.errors import naming, require
-from mcdl.io.times import read_times
+from mcdl.errors import require
 from mcdl.matrix.partial import Duplicates, PartialMatrix
 
 
@@ -26,6 +25,7 @@ class EntriesFile(DataModule):
         encoding: The encoding of all the text files. By default it is UTF-8.
         separator: The separator, where it is not found; the `decimal` mark and a workbook's `sheet` likewise.
         missing: Codes that stand for a missing value, such as -999.
+        times: Give the entries the times in the file's time column.
     """
 
     def __init__(
@@ -44,10 +44,12 @@ class EntriesFile(DataModule):
         decimal: str | None = None,
         sheet: str | None = None,
         missing: list[str | float] | None = None,
+        times: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.path, self.test_path, self.test_fraction, self.duplicates = path, test_path, test_fraction, duplicates
+        self.times = times
         self.side_files = {"row_graph": row_graph, "col_graph": col_graph}
         self.side_files |= {"row_features": row_features, "col_features": col_features}
         self.options: dict[str, Any] = {"names": columns or (), "encoding": encoding, "separator": separator}
@@ -58,11 +60,15 @@ class EntriesFile(DataModule):
         """The files as read. Its `summaries` say what was found."""
         return FileSet(self.path, self.side_files, **self.options)
 
+    def _matrix(self, files: FileSet) -> PartialMatrix:
+        require(not self.times or files.entries.times, f"{files.path} has no time column; call it timestamp or date")
+        return files.matrix(self.duplicates, files.times() if self.times else None)
+
     def splits(self) -> Iterator[PartialMatrix]:
-        matrix = self.source.matrix(self.duplicates)
+        matrix = self._matrix(self.source)
         if self.test_path is not None:
             yield matrix
-            yield FileSet(self.test_path, **self.options).matrix(self.duplicates)
+            yield self._matrix(FileSet(self.test_path, **self.options))
             return
         train, test = matrix.split(self.test_fraction, self.seed)
         yield train
@@ -75,8 +81,7 @@ class EntriesFile(DataModule):
         entries = self.source.entries
         frame = entries.frame.astype({side: entries.frame[side].cat.categories.dtype for side in ("row", "col")})
         if entries.times is not None:
-            with naming(self.path):
-                frame["time"] = read_times(entries.times)
+            frame["time"] = self.source.times()
         if frame.duplicated(["row", "col"]).any():  # or one cell could fall on both sides of a split
             merged = self.source.matrix(self.duplicates).to_frame()
             frame = frame.drop_duplicates(["row", "col"], keep="last").drop(columns="value").merge(merged)

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from mcdl.errors import DuplicateError, InputError
+from mcdl.errors import DuplicateError, InputError, naming
 from mcdl.io import reader
 from mcdl.io.files import PathLike
 from mcdl.io.spelling import respell
+from mcdl.io.times import read_times
 from mcdl.matrix import labels
 
 if TYPE_CHECKING:
@@ -52,14 +53,19 @@ class FileSet:
             if not (names := respell(column.categories, known)).equals(column.categories.astype("str")):
                 self.entries.frame[side], self.labels[side] = column.rename_categories(names), names.sort_values()
 
-    def matrix(self, duplicates: "Duplicates" = "error") -> "PartialMatrix":
+    def times(self) -> Any:
+        """The entries' times in seconds, or None if the file has none."""
+        with naming(self.path):
+            return self.entries.times and read_times(self.entries.times)
+
+    def matrix(self, duplicates: "Duplicates" = "error", times: Any = None) -> "PartialMatrix":
         from mcdl.matrix import PartialMatrix
 
         frame = self.entries.frame
         options: dict[str, Any] = self.sides | {f"{side}_labels": known for side, known in self.labels.items()}
         try:
             return PartialMatrix.from_entries(
-                frame["row"], frame["col"], frame["value"], duplicates=duplicates, **options
+                frame["row"], frame["col"], frame["value"], duplicates=duplicates, times=times, **options
             )
         except DuplicateError as error:
             first, second = frame.index[list(error.positions)]

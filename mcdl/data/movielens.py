@@ -31,20 +31,21 @@ class MovieLens(DataModule):
     """Users × films. ML-100K has its `u1` split; the others hold out a random tenth, drawn from the seed.
 
     Film features are genres and year; user features (100K and 1M) are age, sex and occupation. Each side that has
-    features gets their k-NN graph. Timestamps are not an input.
+    features gets their k-NN graph.
 
     Args:
         name: ml-100k, ml-1m, ml-10m, ml-25m, ml-32m or ml-latest-small.
         neighbours: The k of the graphs.
+        times: Give the entries their timestamps.
     """
 
     name: str
 
-    def __init__(self, name: str = "ml-100k", neighbours: int = 10, **kwargs: Any) -> None:
+    def __init__(self, name: str = "ml-100k", neighbours: int = 10, times: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require_choice("MovieLens release", name, RELEASES)
         require(neighbours >= 1, f"neighbours must be at least 1, got {neighbours}")
-        self.name, self.neighbours = name, neighbours
+        self.name, self.neighbours, self.times = name, neighbours, times
 
     @property
     def folder(self) -> Path:
@@ -55,7 +56,7 @@ class MovieLens(DataModule):
     def splits(self) -> Iterator[PartialMatrix]:
         if self.name == "ml-100k":
             yield self.describe(self.ratings("u1.base"))
-            yield PartialMatrix.from_frame(self.ratings("u1.test"))
+            yield PartialMatrix.from_frame(self.ratings("u1.test"), times="time" if self.times else None)
         else:
             yield from self.describe(self.ratings()).split(0.1, self.seed)
 
@@ -73,7 +74,8 @@ class MovieLens(DataModule):
         users, films = self._users(), self._films()
         if self.name != "ml-100k":  # the larger catalogues list films that nobody rated
             films = films[films.index.isin(ratings["col"].unique())]
-        matrix = PartialMatrix.from_frame(ratings, row_features=users, col_features=films)
+        times = "time" if self.times else None
+        matrix = PartialMatrix.from_frame(ratings, times=times, row_features=users, col_features=films)
         sides = matrix.row_features, matrix.col_features
         graphs = [None if side is None or not self.graphs else knn_graph(side, self.neighbours) for side in sides]
         return replace(matrix, row_graph=graphs[0], col_graph=graphs[1])
