@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.utilities.compile import from_compiled
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
@@ -22,6 +22,7 @@ from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, checkpoints, settings
 from mcdl.training.callbacks import SaveProgress, Selection, StopAtSelection
+from mcdl.training.cluster import ClusterSafeTrainer
 
 MIN_VALIDATION_ENTRIES = 20
 LARGE = 300_000  # entries
@@ -89,7 +90,9 @@ def _data(model: Completer, given: Any, validation: Any, seed: int) -> tuple[Dat
     """The DataModule of the first phase, and whether there is one."""
     if isinstance(given, DataModule):
         require(validation in (None, 0), "a DataModule has its own validation entries, so leave validation out")
-        return given, validation is None and model.needs_validation and len(given.val) >= MIN_VALIDATION_ENTRIES
+        if validation == 0 or not model.needs_validation:
+            return given, False
+        return given, len(given.val) >= (1 if given._has_own_val else MIN_VALIDATION_ENTRIES)
     require(isinstance(given, PartialMatrix), "fit needs a PartialMatrix; make one with PartialMatrix.from_entries")
     data = InMemory(given, validation=0.1 * model.needs_validation if validation is None else validation, seed=seed)
     return data, isinstance(validation, PartialMatrix) or len(data.val) >= MIN_VALIDATION_ENTRIES
@@ -159,7 +162,7 @@ def _train(
         settings.resolve(model, sizes)
     model.seed, model.selection = int(seed), selection or {}
     with quietly(), torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-        Trainer(**options).fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+        ClusterSafeTrainer(**options).fit(model, datamodule=data, ckpt_path=start, weights_only=True)
     model.trainer = data.trainer = None  # type: ignore[assignment]
 
 
