@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+import torchmetrics
 from torch import nn
 
 import mcdl
@@ -55,6 +56,13 @@ class Dies(Factors):
 class Small(mcdl.DataModule):
     def splits(self):
         return mcdl.data.Synthetic(40, 30, rank=2, density=0.4, seed=self.seed).splits()
+
+
+class Correlated(Small):
+    monitor = "pearson"
+
+    def configure_metrics(self):
+        return {"pearson": torchmetrics.PearsonCorrCoef()}
 
 
 class Pictures(mcdl.DataModule):

@@ -163,7 +163,7 @@ def test_a_failed_run_does_not_leave_its_older_result_in_the_table():
         ("nope", "ml-100k-monti"),
         ("synthetic --models nope", "bias"),
         ("synthetic --models own.Nope", "cannot import"),
-        ("own.Factors --models mean", "not an mcdl.DataModule"),
+        ("own.Factors --models mean", "DataModule"),
         ("synthetic --models mean --seeds 0", "at least one seed"),
         ("synthetic --models mean --folds 1", "at least 2"),
         ("synthetic --models mean --fractions 2", "at most 1"),

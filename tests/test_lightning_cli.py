@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from bench_helpers import forget_own_files, mcdl, project  # noqa: F401
 
 from mcdl import bench, fit, load, recipes
@@ -174,3 +175,11 @@ def test_a_chosen_optimiser_is_never_dropped(capsys):
     with pytest.warns(UserWarning, match="dirpath has changed"):
         assert mcdl(f"fit --config {config} --ckpt_path {last()} --trainer.max_steps 20") == 0
     assert mcdl(f"test --config {config} --ckpt_path {last()}") == 0
+
+
+@pytest.mark.parametrize("name", ["dae", "srmgcnn", "dmgcnn", "bayes"])
+def test_inherited_settings_are_options(name, capsys):
+    with pytest.raises(SystemExit):
+        mcdl(f"fit --config {name} --data own.Small --print_config")
+    printed = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"]
+    assert printed.keys() == instantiate(recipes.read(name)["model"]).defaults().keys()

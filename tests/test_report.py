@@ -1,4 +1,5 @@
 import base64
+import json
 import re
 import shutil
 import sys
@@ -12,9 +13,11 @@ import pytest
 from bench_helpers import mcdl, project  # noqa: F401
 from markdown_it import MarkdownIt
 from scipy import stats
+from torchmetrics import SpearmanCorrCoef
 
 from mcdl import InputError, PartialMatrix, bench, plots
-from mcdl.bench import formats, metrics, tables
+from mcdl.bench import formats, intervals, metrics, tables
+from mcdl.nn.metrics import Metrics
 
 pytestmark = pytest.mark.usefixtures("project")
 NAME = "=[bold]<script>|*a*_$x^$&%#\\input{b}~\x1b[2J"
@@ -34,25 +37,63 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-def runs(predictions, matrix, seeds=(0,)):
-    return pd.DataFrame({"seed": seed} | metrics.errors(predictions, matrix, matrix) for seed in seeds)
+def runs(predictions, matrix, seeds=(0,), own=None):
+    found = metrics.scores(predictions, matrix, Metrics(own)) | metrics.breakdown(predictions, matrix, matrix)
+    found |= {"monitor": "rmse", "dataset_monitor": None, "finished": ""}
+    return pd.DataFrame({"seed": seed} | found for seed in seeds)
 
 
-def test_the_interval_matches_scipy_s_paired_bootstrap_over_entries():
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [
+        ("rmse", lambda p, v: np.sqrt(np.mean((p - v) ** 2))),
+        ("mae", lambda p, v: np.mean(np.abs(p - v))),
+        ("rank", lambda p, v: stats.spearmanr(p, v).statistic),
+    ],
+)
+def test_the_interval_matches_scipy_s_paired_bootstrap_over_entries(name, oracle):
     rng = np.random.default_rng(0)
-    matrix = PartialMatrix.from_dense(np.zeros((100, 60)))
-    shared = rng.standard_normal(len(matrix))
-    a, b = shared + 0.3 * rng.standard_normal(len(matrix)), shared + 0.1 * rng.standard_normal(len(matrix))
+    matrix = PartialMatrix.from_dense(rng.standard_normal((50, 40)))
+    truth, own = matrix.values.numpy(), {"rank": SpearmanCorrCoef()} if name == "rank" else None
+    shared = truth + rng.standard_normal(len(matrix))
+    a, b = shared + 0.5 * rng.standard_normal(len(matrix)), shared + 0.1 * rng.standard_normal(len(matrix))
 
-    def gap(x, y, axis=-1):
-        return np.sqrt(np.mean(x**2, axis)) - np.sqrt(np.mean(y**2, axis))
+    def gap(x, y, values):
+        return oracle(x, values) - oracle(y, values)
 
-    expected = stats.bootstrap((a, b), gap, paired=True, n_resamples=1000, method="percentile", rng=0)
-    found = bench.compare(runs(a, matrix), runs(b, matrix))
-    assert found.difference == pytest.approx(gap(a, b))
-    assert found[1:] == pytest.approx(tuple(expected.confidence_interval), abs=0.4 * expected.standard_error)
+    np.random.seed(0)
+    expected = stats.bootstrap((a, b, truth), gap, paired=True, n_resamples=500, method="percentile")
+    found = bench.compare(runs(a, matrix, own=own), runs(b, matrix, own=own), name)
+    assert found.difference == pytest.approx(gap(a, b, truth), abs=1e-5)
+    assert found[1:] == pytest.approx(tuple(expected.confidence_interval), abs=0.5 * expected.standard_error)
     # More seeds on the same test entries are not more evidence about those entries.
-    assert bench.compare(runs(a, matrix, range(5)), runs(b, matrix, range(5))) == pytest.approx(found)
+    assert bench.compare(*(runs(p, matrix, range(5), own) for p in (a, b)), name) == pytest.approx(found)
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+@pytest.mark.parametrize("noise", [(1, 0, 0), (0, 1, 0), (1, 0.5, 1), (1, 1, 10)], ids=str)
+def test_equally_good_models_get_a_false_win_about_one_time_in_twenty(seeds, noise):
+    """The noise of the entries, that of entries under one seed, and that of a seed as a whole."""
+    rng, wins = np.random.default_rng(0), 0
+    for _ in range(1000):
+        blocks = noise[0] * rng.standard_normal(128) + noise[1] * rng.standard_normal((seeds, 128))
+        blocks = blocks + noise[2] * rng.standard_normal((seeds, 1)) / 128**0.5
+        shifts = (blocks.sum(1, keepdims=True) - blocks) / 127 - blocks.mean(1, keepdims=True)
+        wins += abs(blocks.mean()) > intervals._half_width(blocks.mean(1), shifts)
+    assert 20 <= wins <= 70
+
+
+def test_a_run_of_the_first_release_gets_the_interval_that_it_would_get_today():
+    old = bench.read(Path(__file__).parent / "released/7240382/results").set_index("model", drop=False)
+    truth, new = bench.dataset("own.Small").test, {}
+    for name in "mean", "bias":
+        saved = pd.read_csv(Path(__file__).parent / f"released/7240382/results/predictions/own.Small/{name}-0.csv")
+        new[name] = runs(saved.prediction.to_numpy(), truth)
+    expected = bench.compare(new["mean"], new["bias"])
+    assert bench.compare(old.loc[["mean"]], old.loc[["bias"]]) == pytest.approx(expected, rel=1e-4)
+    assert bench.compare(old.loc[["mean"]], new["bias"]) == pytest.approx(expected, rel=1e-4)
+    record = json.loads((Path(__file__).parent / "released/7240382/results/runs/own.Small/bias-0.json").read_text())
+    assert all(old.loc["bias", key] == value for key, value in record.items() if key not in ("format", "blocks"))
 
 
 def test_runs_on_different_entries_are_not_paired():

@@ -72,8 +72,8 @@ def test_bench_logs_each_run_once_and_a_summary():
     for result in pd.read_csv("results/results.csv").itertuples():
         run = runs[f"own.Small/own.Factors-{result.seed}"]
         assert run.ended and run.group == "own.Small/own.Factors" and not run.artifacts
-        assert (run.config["seed"], run.config["checksum"]) == (result.seed, result.checksum)
-        assert run.config["settings"]["init_args"]["weight_decay"] == 0 and "torch" in run.config["versions"]
+        assert (run.config["seed"], run.config["checksum"]) == (result.seed, result.training_checksum)
+        assert run.config["model.weight_decay"] == 0 and "versions.torch" in run.config
         assert (run.summary["test/rmse"], run.summary["seconds"]) == pytest.approx((result.rmse, result.seconds))
         assert [line["trainer/global_step"] for line in run.history if "val/rmse" in line] == [10, 20, 30]
         assert "train/loss" in run.history[0]
@@ -93,16 +93,23 @@ def test_checkpoints_are_uploaded_on_request():
     assert package.load(path).predict(written.row, written.col) == pytest.approx(written.prediction)
 
 
-def test_fit_and_tune_log_under_the_same_names():
-    assert mcdl("fit --model own.Factors --data own.Small --wandb --upload_checkpoint") == 0
-    assert mcdl("tune own.Small --model own.Factors --trials 2 --wandb") == 0
-    runs = logged()
-    assert sorted(run.artifacts for run in runs) == [[], ["model"]]
-    assert len({run.config["checksum"] for run in runs}) == 1
-    for run in runs:
-        assert run.ended and run.name == "own.Small/own.Factors-0"
-        assert "rank" in run.config["settings"]["init_args"] and "torch" in run.config["versions"]
-        assert {"val/rmse", "best/rmse"} <= {key for line in run.history for key in line}
+def test_every_command_logs_the_same_flat_resolved_keys_and_follows_the_monitor():
+    assert mcdl("fit --model own.Factors --data own.Correlated --wandb --upload_checkpoint") == 0
+    assert mcdl("tune own.Correlated --model own.Factors --trials 1 --wandb") == 0
+    assert mcdl("bench own.Correlated --models own.Factors --no-baselines --validation --wandb") == 0
+    runs = [run for run in logged() if run.name != "summary"]
+    assert sorted(run.artifacts for run in runs) == [[], [], ["model"]]
+    configs = [
+        {key: v for key, v in run.config.items() if not key.startswith(("_", "trainer.", "data."))} for run in runs
+    ]
+    assert configs[0] == configs[1] == configs[2] and configs[0]["model.scaling"] is not None
+    assert not any(isinstance(value, dict) for value in configs[0].values())
+    assert all(run.ended and run.name == "own.Correlated/own.Factors-0" for run in runs)
+    lines = [[line for line in run.history if "val/pearson" in line] for run in runs]
+    assert sorted([line.get("trainer/global_step", 0) for line in own] for own in lines) == [[0], *[[10, 20, 30]] * 2]
+    following = [own for own in lines if "best/pearson" in own[-1]]
+    assert [own[-1]["best/pearson"] for own in following] == [max(x["val/pearson"] for x in own) for own in following]
+    assert len(following) == 2
 
 
 @pytest.mark.parametrize("trouble", ["not logged in", "cannot be reached"])

@@ -22,13 +22,13 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def code_digest(classes: list[type]) -> str:
-    """Of the files that define the classes, and of those that they import, apart from other people's libraries.
+def code_digest(classes: list[Any]) -> str:
+    """Of the files that define the classes or functions, and of those that they import, apart from libraries.
 
     A class without a file, as in a notebook, gets a new digest every time.
     """
     own = {"mcdl"} | {cls.__module__.partition(".")[0] for cls in classes}
-    waiting = [base.__module__ for cls in classes for base in cls.__mro__]
+    waiting = [base.__module__ for cls in classes for base in getattr(cls, "__mro__", [cls])]
     seen: set[str] = set()
     digests: list[str] = []
     for name in waiting:
@@ -36,7 +36,7 @@ def code_digest(classes: list[type]) -> str:
             continue
         seen.add(name)
         top = name.partition(".")[0]
-        if top not in own and _is_library(top):
+        if top not in own and is_library(top):
             continue
         if path := _file(name):
             digests.extend(_versions(name, path))
@@ -52,7 +52,7 @@ def _versions(module: str, path: Path) -> set[str]:
     return {now, vars(spec).setdefault("first_digest", now)} if spec else {now}
 
 
-def _is_library(package: str) -> bool:
+def is_library(package: str) -> bool:
     spec = None if package in sys.stdlib_module_names else _spec(package)
     places = [spec.origin or "", *(spec.submodule_search_locations or [])] if spec else []
     return spec is None or any("-packages" in place for place in places)

@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -10,20 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.utilities.rank_zero import rank_zero_only
+from torchmetrics import Metric
 
 from mcdl import __version__, recipes, training
 from mcdl.bench import metrics, store
-from mcdl.bench.digests import code_digest, digest, file_digest
+from mcdl.bench.digests import code_digest, digest, file_digest, is_library
 from mcdl.bench.external import read_predictions
 from mcdl.bench.sources import DatasetSpec
 from mcdl.data.base import DataModule
 from mcdl.errors import require
+from mcdl.imports import import_class
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
-from mcdl.models.base.settings import find_class, instantiate
+from mcdl.models.base.prediction import time_argument
+from mcdl.models.base.settings import describe, find_class, instantiate
+from mcdl.nn.metrics import Metrics
 
 PLACEMENT = "accelerator", "devices", "num_nodes", "strategy"
 Progress = Callable[[str], None]
@@ -34,10 +38,10 @@ class History(Logger):
 
     name = version = "history"
 
-    def __init__(self, progress: Progress | None = None) -> None:
+    def __init__(self, monitor: str, progress: Progress | None = None) -> None:
         super().__init__()
         self.curves: dict[str, list[list[float]]] = {}
-        self.progress = progress
+        self.shown, self.progress = (f"val/{monitor}", "refit/loss"), progress
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
         """The record holds them."""
@@ -46,7 +50,7 @@ class History(Logger):
         step = (step or 0) + 1  # Lightning counts from 0
         for name in metrics.keys() - {"epoch"}:
             self.curves.setdefault(name, []).append([step, metrics[name]])
-            if self.progress and name in ("val/rmse", "refit/loss"):
+            if self.progress and name in self.shown:
                 self.progress(f"step {step}, {name} {metrics[name]:.4g}")
 
 
@@ -64,7 +68,7 @@ class Protocol:
 
     def parts(self, data: DataModule) -> tuple[PartialMatrix, PartialMatrix]:
         """The entries to learn from, and those to score."""
-        train, scored = (data.train, data.val) if self.validation else (data.given, data.test)
+        train, scored = (data.train, data.val) if self.validation else (data.final, data.test)
         require(len(scored), f"there are no {'validation' if self.validation else 'test'} entries to score")
         return train, scored
 
@@ -77,6 +81,7 @@ class RunSpec:
         model: What tables call the model.
         recipe: Its `model` and `trainer` sections and the digest of its `code`; or a `file` of predictions.
         origin: A digest of the dataset that is the same for all seeds.
+        asked: The metrics that the benchmark's models monitor. Every run is scored by them, so that they compare.
     """
 
     source: DatasetSpec
@@ -85,6 +90,7 @@ class RunSpec:
     recipe: dict[str, Any]
     seed: int
     protocol: Protocol
+    asked: dict[str, Metric] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.source.label} {self.model} seed {self.seed}"
@@ -98,7 +104,7 @@ class RunSpec:
         """What tells this run from the others in a table, and its data from other data."""
         part, graphs = "validation" if self.protocol.validation else "test", self.protocol.graphs
         run = {"dataset": self.source.label, "model": self.model, "seed": self.seed, "part": part, "graphs": graphs}
-        return run | {"source": self.origin, "files": self.source.location}
+        return run | {"times": self.source.times, "source": self.origin, "files": self.source.location}
 
     def identity(self, checksum: str) -> store.Record:
         """What is known before the run. `key` covers all that the result depends on."""
@@ -117,73 +123,87 @@ class RunSpec:
         return record | {"key": digest(record | {"files": None}, scoring)}  # a folder may move with its data
 
     def execute(
-        self, data: DataModule, identity: store.Record, progress: Progress | None = None, **placement: Any
+        self, data: DataModule, identity: store.Record, save: bool, progress: Progress | None = None, **placement: Any
     ) -> store.Record:
-        """Do the run, and save its record and predictions."""
-        protocol = self.protocol
+        """Do the run, and `save` its record and predictions."""
+        protocol, model = self.protocol, None
         train, scored = protocol.parts(data)
+        self._metrics(data)  # an unusable one is refused before any training
         found: store.Record
         if "file" in self.recipe:
             predictions = read_predictions(self.file, scored)
             found = {"seconds": None, "side_information": "unknown", "settings": self.recipe, "curves": {}}
         else:
-            model, predictions, found = self._train(data, identity["trainer"] | placement, History(progress))
+            model, predictions, found = self._train(data, identity["trainer"] | placement, progress)
             if protocol.ranking:
                 found |= metrics.ranking(model, scored, protocol.ranking, protocol.relevant)
             if protocol.checkpoints:
                 model.save(store.checkpoint_path(protocol.folder, identity))
-        record = identity | metrics.errors(predictions, scored, train) | found
-        record["read"] = _summaries(data)
+        record = identity | metrics.breakdown(predictions, scored, train) | found
+        record |= {
+            "monitor": model and Metrics.of(model, data).monitor,
+            "dataset_monitor": data.monitor and Metrics.of(data).monitor,
+            "training_checksum": checksum(data.train, data.val),
+            "read": _summaries(data),
+            "finished": datetime.now(UTC).isoformat(),
+        }
         if record["unseen"]:
             count = f"{record['unseen']:,} of {len(scored):,} {record['part']} entries"
             record["read"].append(f"{self.source.label}: {count} have a row or column label unseen in training")
-        record["finished"] = datetime.now(UTC).isoformat()
-        if not is_rank_zero():
-            return record
-        return store.save(protocol.folder, record, scored.to_frame().assign(prediction=predictions))
+        scores = metrics.scores(predictions, scored, self._metrics(data, model))
+        for name in scores["metrics"]:
+            require(name not in record, f"a metric cannot be called {name!r}, as a column of results.csv is")
+        record |= scores
+        return store.save(protocol.folder, record, scored.to_frame().assign(prediction=predictions)) if save else record
+
+    def rescore(self, data: DataModule, record: store.Record) -> store.Record:
+        """A finished run with the metrics that are asked for now, from its saved predictions."""
+        path = store.paths(self.protocol.folder, record)[1]
+        predictions = pd.read_csv(path, usecols=["prediction"], dtype=float, float_precision="round_trip")["prediction"]
+        scores = metrics.scores(predictions.to_numpy(), self.protocol.parts(data)[1], self._metrics(data))
+        scores["metrics"] = record["metrics"] | scores["metrics"]
+        return store.save(self.protocol.folder, record | scores)
+
+    def _metrics(self, data: DataModule, model: Completer | None = None) -> Metrics:
+        """Under one name, all runs are scored alike: the dataset's metric wins."""
+        own = model.configure_metrics() if model else {}
+        return Metrics(dict(own.items()) | self.asked | dict(data.configure_metrics().items()), data.monitor or "rmse")
 
     def _train(
-        self, data: DataModule, trainer: dict[str, Any], history: History
+        self, data: DataModule, trainer: dict[str, Any], progress: Progress | None
     ) -> tuple[Completer, np.ndarray, store.Record]:
         train, scored = self.protocol.parts(data)
         training.free_finished_fits(train)
         model = instantiate(self.recipe["model"])
-        placed = trainer.get("accelerator", "cuda" if torch.cuda.is_available() else "cpu")
+        history = History(Metrics.of(model, data).monitor, progress)
         logged: dict[str, Any] = {"logger": history} | trainer
         start = time.perf_counter()
         if self.protocol.validation:
             selection = training.select(model, data, self.seed, **logged)
-            seconds, predictions, model.selection = (
-                time.perf_counter() - start,
-                selection.predictions,
-                selection.summary(),
-            )
+            seconds, predictions = time.perf_counter() - start, selection.predictions
+            model.selection = selection.summary()
             if (self.protocol.ranking or self.protocol.checkpoints) and model.step_count != selection.step:
                 training.refit(model, train, self.seed, model.selection, **trainer)  # back to the best step
         else:
-            training.fit(model, train, self.seed, **logged)
-            seconds, predictions = time.perf_counter() - start, model.estimate(*scored.indices_in(model.matrix))
+            training.fit(model, data, self.seed, **logged)
+            seconds, times = time.perf_counter() - start, scored.times if self.source.times else None
+            predictions = model.estimate(*scored.indices_in(model.matrix), times)
         found = {
             "seconds": seconds,
             "steps": model.selection.get("step", model.step_count),
-            "device": placed,
+            "device": trainer.get("accelerator", training.default_accelerator()),
             "threads": torch.get_num_threads(),
             "side_information": _side_information(model, train),
-            "settings": all_settings(model),
+            "settings": model.config | {"init_args": model.settings},
             "curves": history.curves,
         }
         return model, predictions.cpu().numpy(), found
 
 
-def all_settings(model: Completer) -> dict[str, Any]:
-    """The model's class and settings, with the defaults of its base classes."""
-    inherited = {name: getattr(model, name, default) for name, default in model.defaults().items()}
-    plain = {name: value for name, value in inherited.items() if isinstance(value, bool | int | float | str | None)}
-    return model.config | {"init_args": plain | model.settings}
-
-
-def is_rank_zero() -> bool:
-    return rank_zero_only(lambda: True, default=False)()
+def asked_metrics(methods: Iterable[dict[str, Any]]) -> dict[str, Metric]:
+    """The models' own metrics, of those that name a `monitor`."""
+    models = [model for recipe in methods if (model := instantiate(recipe["model"])).monitor]
+    return {name: metric for model in reversed(models) for name, metric in model.configure_metrics().items()}
 
 
 def checksum(train: PartialMatrix, scored: PartialMatrix) -> str:
@@ -197,22 +217,26 @@ def versions() -> dict[str, str]:
 
 def prepared(model: str | Completer, dataset: str) -> dict[str, Any]:
     """A recipe with the digest of its `code`, without its choice of devices. A wrong class or setting is refused."""
-    recipe = recipes.read(model, dataset) if isinstance(model, str) else {"model": model.config, "trainer": {}}
+    given = None if isinstance(model, str) else {"model": describe(model.clone()), "trainer": {}}
+    recipe: dict[str, Any] = given or recipes.read(str(model), dataset)
     if isinstance(model, str) and model.lower().endswith((".yaml", ".yml")):
         for key in "optimizer", "lr_scheduler":
             require(not recipes.load(Path(model)).get(key), f"only mcdl fit builds {key}; take it out of the recipe")
     trainer = {key: value for key, value in recipe["trainer"].items() if value is not None and key not in PLACEMENT}
     for key, value in trainer.items():
         require("class_path" not in repr(value), f"only mcdl fit builds trainer.{key}; take it out of the recipe")
-    config = instantiate(recipe["model"]).config  # here, members that the recipe only names are spelled out
+    config = describe(instantiate(recipe["model"]))  # here, members that the recipe only names are spelled out
+    return recipe | {"trainer": trainer, "code": digest(config, code_digest([*_classes(config), training.fit]))}
 
-    def classes(value: Any) -> list[type]:
-        if isinstance(value, dict):
-            own = [find_class(value["class_path"])] if "class_path" in value else []
-            return own + classes(list(value.values()))
-        return [cls for item in value for cls in classes(item)] if isinstance(value, list | tuple) else []
 
-    return recipe | {"trainer": trainer, "code": digest(config, code_digest([*classes(config), training.Selection]))}
+def _classes(value: Any) -> list[type]:
+    """The models, and the user's own layers, that a description names."""
+    if not isinstance(value, dict):
+        return [cls for item in value for cls in _classes(item)] if isinstance(value, list | tuple) else []
+    found = [find_class(value["class_path"])] if "class_path" in value else []
+    if "layer" in value and not is_library(value["layer"].partition(".")[0]):
+        found.append(import_class(value["layer"], torch.nn.Module, "layer"))
+    return found + _classes(list(value.values()))
 
 
 def origin(source: DatasetSpec) -> str:
@@ -230,4 +254,6 @@ def _summaries(data: Any) -> list[str]:
 def _side_information(model: Completer, matrix: PartialMatrix) -> str:
     """What the matrix has and the model reads."""
     has = {"graphs": (matrix.row_graph, matrix.col_graph), "features": (matrix.row_features, matrix.col_features)}
-    return "+".join(kind for kind in model.side_information if any(side is not None for side in has[kind])) or "none"
+    kinds = [kind for kind in has if kind in model.side_information and any(side is not None for side in has[kind])]
+    reads_times = "times" in model.side_information or bool(time_argument(model.forward, None))
+    return "+".join(kinds + ["times"] * (reads_times and matrix.times is not None)) or "none"

@@ -8,35 +8,51 @@ import pandas as pd
 import torch
 from torchmetrics.functional import retrieval
 
+from mcdl.bench.migration import BLOCKS
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.models.base import Completer
+from mcdl.nn.metrics import Metrics
 
-BLOCKS = 2048
+DIGEST_BLOCKS = 2048  # as in the first release, whose runs `scored` must still pair with
 
 
-def errors(predictions: np.ndarray, scored: PartialMatrix, train: PartialMatrix) -> dict[str, Any]:
-    """RMSE and MAE over entries, RMSE by the row's number of training entries, and sums for the bootstrap."""
-    residuals = predictions - scored.values.numpy()
-    squares = residuals**2
+def scores(predictions: np.ndarray, scored: PartialMatrix, metrics: Metrics) -> dict[str, Any]:
+    """Each metric over all entries; and under `metrics`, its direction and its shift when each block is left out."""
+    parts = torch.tensor(predictions, dtype=torch.float64), scored.values, scored.rows
+
+    def measure(keep: torch.Tensor) -> dict[str, float]:
+        metrics.reset()
+        metrics.update(*(part[keep] for part in parts))
+        return {name: float(value) for name, value in metrics.compute().items()}
+
+    block = torch.from_numpy(_blocks(scored) % BLOCKS)
+    whole, occupied = measure(torch.arange(len(block))), block.unique().tolist()
+    without = {k: measure((block != k).nonzero()[:, 0]) for k in occupied if len(occupied) >= 3}
+    details = {
+        name: {
+            "higher_is_better": metrics.metrics[name].higher_is_better,
+            "jackknife": [float(f"{without.get(k, whole)[name] - value:.6g}") for k in range(BLOCKS) if without],
+        }
+        for name, value in whole.items()
+    }
+    return whole | {"metrics": details}
+
+
+def breakdown(predictions: np.ndarray, scored: PartialMatrix, train: PartialMatrix) -> dict[str, Any]:
+    """Which entries were scored, and the RMSE by the row's number of training entries."""
+    squares = (predictions - scored.values.numpy()) ** 2
     degrees, col_degrees = (
         np.append(np.bincount(known.numpy(), minlength=size), 0)[asked.numpy()]  # -1 is an unseen label
         for known, asked, size in zip((train.rows, train.cols), scored.indices_in(train), train.shape, strict=True)
     )
     bins = pd.Series(squares).groupby(2 ** np.frexp(degrees)[1] // 2).agg(["mean", "size"])  # 0, 1, 2-3, 4-7, ...
-    block = _blocks(scored)
     return {
-        "rmse": float(np.sqrt(squares.mean())),
-        "mae": float(np.abs(residuals).mean()),
         "entries": len(scored),
         "unseen": int(((degrees == 0) | (col_degrees == 0)).sum()),
-        "scored": hashlib.sha256(np.sort(block + 1j * scored.values.numpy()).tobytes()).hexdigest()[:16],
+        "scored": hashlib.sha256(np.sort(_blocks(scored) + 1j * scored.values.numpy()).tobytes()).hexdigest()[:16],
         "density": len(train) / (train.shape[0] * train.shape[1]),
         "by_degree": [[int(low), mean**0.5, int(size)] for low, mean, size in bins.itertuples()],
-        "blocks": {
-            "squares": [float(f"{total:.8g}") for total in np.bincount(block, squares, BLOCKS)],
-            "counts": np.bincount(block, minlength=BLOCKS).tolist(),
-        },
     }
 
 
@@ -45,7 +61,8 @@ def _blocks(matrix: PartialMatrix) -> np.ndarray:
     rows, cols = (
         pd.util.hash_array(side.astype("str").to_numpy(object)) for side in (matrix.row_labels, matrix.col_labels)
     )
-    return (pd.util.hash_array(3 * rows[matrix.rows.numpy()] + cols[matrix.cols.numpy()]) % BLOCKS).astype(np.int64)
+    cells = pd.util.hash_array(3 * rows[matrix.rows.numpy()] + cols[matrix.cols.numpy()])
+    return (cells % DIGEST_BLOCKS).astype(np.int64)
 
 
 def ranking(model: Completer, scored: PartialMatrix, k: int, relevant: float | None) -> dict[str, float]:

@@ -7,6 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from mcdl.errors import for_terminal
+from mcdl.plots.monitor import title
 
 
 class RunObserver:
@@ -55,7 +56,8 @@ class ProgressBar(RunObserver):
                 if line not in self.said:
                     self.said.add(line)
                     self.bar.console.print(Text(for_terminal(line)), soft_wrap=True)
-            news = f"RMSE {outcome['rmse']:.4f}" + " (from an earlier run)" * outcome.get("reused", False)
+            monitor = outcome["dataset_monitor"] or outcome["monitor"] or "rmse"
+            news = f"{title(monitor)} {outcome[monitor]:.4f}" + " (from an earlier run)" * outcome.get("reused", False)
         self.bar.console.print(Text(for_terminal(f"{name}: {news}")), soft_wrap=True)
 
     def stop(self) -> None:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from mcdl import plots
 from mcdl.bench import formats, ledger, tables
 from mcdl.bench.quoted import KINDS
+from mcdl.plots.monitor import Monitor, title
 
 # How each file begins, for a folder that has no ledger.
 SIGNATURES = {
@@ -53,8 +54,8 @@ def figures(runs: pd.DataFrame) -> dict[str, Figure]:
     """The figures that these runs have something to show in, by title."""
     found = {}
     if runs["seconds"].notna().any():
-        found["RMSE against time"] = plots.rmse_against_time(runs)
-    if any("val/rmse" in curves for curves in runs["curves"]):
+        found[f"{_metrics(runs)} against time"] = plots.rmse_against_time(runs)
+    if any(name.startswith("val/") for curves in runs["curves"] for name in curves):
         found["Validation curves"] = plots.learning_curves(runs)
     return found | {"RMSE by row degree": plots.rmse_by(runs, "degree")}
 
@@ -63,14 +64,18 @@ def studies(results: pd.DataFrame) -> dict[str, Figure]:
     """The figures that span several sections."""
     runs = tables.labelled(results)
     runs = runs[runs.groupby(["family", "part"])["fraction"].transform("nunique") > 1]
-    return {"RMSE against training density": plots.rmse_by(runs, "density")} if len(runs) else {}
+    return {f"{_metrics(runs)} against training density": plots.rmse_by(runs, "density")} if len(runs) else {}
+
+
+def _metrics(runs: pd.DataFrame) -> str:
+    return ", ".join(dict.fromkeys(title(Monitor.of(own).name) for _, own in runs.groupby(["dataset", "part"])))
 
 
 def _images(found: dict[str, Figure]) -> dict[str, str]:
     images = {}
-    for title, figure in found.items():
+    for name, figure in found.items():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script; the tables have it
             figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
-        images[title] = f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        images[name] = f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
     return images

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from mcdl.bench import store
-from mcdl.bench.execution import Protocol, RunSpec, origin, prepared
+from mcdl.bench.execution import Protocol, RunSpec, asked_metrics, origin, prepared
 from mcdl.bench.progress import RunObserver
 from mcdl.bench.sources import Dataset, DatasetSpec, model_label, require_distinct, seed_list
 from mcdl.bench.workers import Workers
@@ -42,6 +42,7 @@ def run(
     baselines: bool = False,
     folds: int | None = None,
     by_time: bool = False,
+    times: bool = False,
     fractions: Iterable[float] = (1.0,),
     ranking: int | None = None,
     relevant: float | None = None,
@@ -62,11 +63,12 @@ def run(
         graphs: False drops the graphs and features.
         baselines: Add `mean` and `bias`, as the command does.
         folds: Cross-validate over all entries; each seed is a fold.
-        by_time: Test on the latest tenth of the entries.
+        by_time: Test on the latest tenth of the entries, and validate on the latest of the rest.
+        times: Let models read the entries' times, and each scored entry's own.
         fractions: Train on each of these parts of the training entries.
         ranking: Also score each row's top columns, this many.
         relevant: The lowest value that counts as a hit in a ranking. By default the training mean.
-        outside: For each label, a file of `row,col,prediction` to score. Its name may hold {dataset} and {seed}.
+        outside: By label, other methods' files of `row,col,prediction`. A name may hold {dataset} and {seed}.
         checkpoints: Keep the fitted models. A checkpoint holds the training entries.
         jobs: Do this many runs at once, each in a process of its own, on the GPUs in turn if there are any.
         watchers: Told of the progress and of each result, on rank 0.
@@ -77,7 +79,9 @@ def run(
     """
     seeds = seed_list(seeds, folds)
     require(ranking is None or ranking >= 1, f"a ranking needs at least one column, got {ranking}")
-    splits = [{"folds": folds, "by_time": by_time, "fraction": fraction} for fraction in dict.fromkeys(fractions)]
+    splits = [
+        {"folds": folds, "by_time": by_time, "times": times, "fraction": part} for part in dict.fromkeys(fractions)
+    ]
     sources = [DatasetSpec.named(name, **split) for name in _listed(datasets) for split in splits]
     require_distinct("datasets", [source.label for source in sources])
     named = list(models.items()) if isinstance(models, Mapping) else [(model_label(m), m) for m in _listed(models)]
@@ -100,10 +104,11 @@ def _plan(
 ) -> list[RunSpec]:
     """Seed by seed, so that each split is read once. A wrong name, setting or path is refused before any training."""
     methods = {label: prepared(model, source.name) for label, model in models}
+    asked = asked_metrics(methods.values())
     methods |= {label: {"file": str(file)} for label, file in files.items()}
     digest = origin(source)
     specs = [
-        RunSpec(source, digest, label, recipe, seed, protocol)
+        RunSpec(source, digest, label, recipe, seed, protocol, asked)
         for seed in seeds
         for label, recipe in methods.items()
         if seed == seeds[0] or "{seed}" in recipe.get("file", "{seed}")  # one file is one run

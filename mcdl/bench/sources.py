@@ -3,15 +3,14 @@
 import inspect
 import os
 import re
-import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcdl import recipes
 from mcdl.errors import InputError, require
+from mcdl.imports import import_class
 
 if TYPE_CHECKING:
     from mcdl.data.base import DataModule
@@ -36,6 +35,7 @@ class DatasetSpec:
         folds: Cross-validate over all entries. Seed s tests on fold s mod `folds`, of shuffle s // `folds`.
         by_time: Test on the latest tenth of the entries.
         fraction: The part of the training entries to keep.
+        times: Let models read the entries' times.
     """
 
     name: str
@@ -43,6 +43,7 @@ class DatasetSpec:
     folds: int | None = None
     by_time: bool = False
     fraction: float = 1.0
+    times: bool = False
 
     def __post_init__(self) -> None:
         require(self.folds is None or self.folds >= 2, f"folds must be at least 2, got {self.folds}")
@@ -96,37 +97,31 @@ class DatasetSpec:
     def data_class(self) -> "type[DataModule]":
         from mcdl.data.base import DataModule
 
-        path = self.config["class_path"]
-        module, _, name = path.rpartition(".")
-        see_own_files()
-        try:
-            found = getattr(import_module(module), name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"cannot import the dataset {path}: {error}") from None
-        require(isinstance(found, type) and issubclass(found, DataModule), f"{path} is not an mcdl.DataModule")
-        return found
+        return import_class(self.config["class_path"], DataModule, "dataset")
 
     def open(self, seed: int = 0, graphs: bool = True) -> "DataModule":
-        """The DataModule for one seed."""
+        """The DataModule for one seed. Its entries have times only if `times` is set."""
         from mcdl.bench.splits import Resplit
 
         cls, settings = self.data_class(), self.config["init_args"]
         shared = {"seed": seed // (self.folds or 1), "graphs": graphs and settings.get("graphs", True)}
         accepted = inspect.signature(cls).parameters
         takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
+        settings = settings | ({"times": self.times or self.by_time} if "times" in accepted else {})
         try:
             data = cls(**settings | {key: value for key, value in shared.items() if takes_any or key in accepted})
         except TypeError as error:
             raise InputError(f"cannot make the dataset {self.name}: {error}") from None
         vars(data).update(shared)  # for a constructor that does not pass them on
-        return data if self.label == self.name else Resplit(data, seed, self.folds, self.by_time, self.fraction)
+        as_it_is = self.label == self.name and not self.times and data.given.times is None and data.val.times is None
+        return data if as_it_is else Resplit(data, self, seed)
 
 
 Dataset = str | os.PathLike[str] | DatasetSpec
 
 
 def dataset(name: Dataset, seed: int = 0, graphs: bool = True, **split: Any) -> "DataModule":
-    """The DataModule that `run` uses for a dataset and seed. `split` is `folds`, `by_time` or `fraction`."""
+    """The DataModule that `run` uses. `split` is `folds`, `by_time`, `fraction` or `times`."""
     return DatasetSpec.named(name, **split).open(seed, graphs)
 
 
@@ -149,12 +144,6 @@ def require_distinct(what: str, labels: list[str]) -> None:
     folded = [label.casefold() for label in labels]
     for label in labels:
         require(folded.count(label.casefold()) == 1, f"two {what} would be called {label!r}; rename one")
-
-
-def see_own_files() -> None:
-    """Let class paths name files in the working folder, which a console script does not see otherwise."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
 
 
 def _file_label(path: Path, reserved: Collection[str]) -> str:

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,31 +21,65 @@ from mcdl.errors import InputError, require
 from mcdl.io.files import check_paths, replacing
 from mcdl.io.text import write_csv
 from mcdl.matrix import PartialMatrix, labels
+from mcdl.matrix.times import seconds
 
 
 class Resplit(DataModule):
-    """The entries of another DataModule, split anew. See `DatasetSpec` for the arguments."""
+    """The entries of another DataModule, split as `spec` says, and with times only if it asks for them."""
 
-    def __init__(self, source: DataModule, seed: int, folds: int | None, by_time: bool, fraction: float) -> None:
+    def __init__(self, source: DataModule, spec: DatasetSpec, seed: int) -> None:
         super().__init__(source.validation, seed, source.graphs)
-        self.source, self.folds, self.by_time, self.fraction = source, folds, by_time, fraction
-        self.overlapping_splits = getattr(source, "overlapping_splits", False)
+        self.source, self.spec = source, spec
+        self.monitor, self.overlapping_splits = source.monitor, source.overlapping_splits
         self.summaries: list[str] = []
 
+    def configure_metrics(self) -> Any:
+        return self.source.configure_metrics()
+
     def splits(self) -> Iterator[PartialMatrix]:
-        if not (self.folds or self.by_time):
-            yield self._thinned(self.source.given)
-            yield self.source.test
+        spec = self.spec
+        if not (spec.folds or spec.by_time):
+            yield self._shown(self._thinned(self.source.given))
+            yield self._shown(self.source.test)
             return
         matrix = _pooled(self.source)
-        held = torch.from_numpy(self._fold(len(matrix), self.folds) if self.folds else self._latest(matrix))
-        yield self._thinned(matrix.select(~held))
-        yield matrix.select(held)
+        matrix = self._timed(matrix) if spec.by_time else matrix
+        held = torch.from_numpy(self._fold(len(matrix), spec.folds) if spec.folds else self._latest(matrix))
+        self._past = self._thinned(matrix.select(~held))
+        yield self._shown(self._past)
+        yield self._shown(matrix.select(held))
+
+    @cached_property
+    def val(self) -> PartialMatrix:
+        """By time, the latest training entries, with ties broken at random. A standard split keeps its source's own."""
+        if self.spec.by_time:
+            count = len(self._random_parts[1])
+            shuffled = torch.from_numpy(np.random.default_rng([self.seed, 3]).permutation(len(self.given)))
+            order = shuffled[self._past.times[shuffled].argsort(descending=True, stable=True)]  # type: ignore[index]
+            return self.given.select(order[:count].sort().values)
+        return (
+            self._shown(self.source.val) if self.source._has_own_val and not self.spec.folds else self._random_parts[1]
+        )
+
+    def _shown(self, matrix: PartialMatrix) -> PartialMatrix:
+        return self._timed(matrix) if self.spec.times else replace(matrix, times=None)
+
+    def _timed(self, matrix: PartialMatrix) -> PartialMatrix:
+        """With its own times, or else those of the source's `ratings()`."""
+        if matrix.times is not None:
+            return matrix
+        frame = self.source.ratings() if hasattr(self.source, "ratings") else {}
+        require("time" in frame, f"--times and --by-time need a time column, which {self.spec.name} lacks")
+        rows, cols = labels.locate(matrix.row_labels, frame["row"]), labels.locate(matrix.col_labels, frame["col"])
+        cells = np.where((rows < 0) | (cols < 0), -1, rows * matrix.shape[1] + cols)
+        times = pd.Series(seconds(frame["time"])).groupby(cells).max()
+        times = times.reindex((matrix.rows * matrix.shape[1] + matrix.cols).numpy())
+        return replace(matrix, times=torch.tensor(times.to_numpy()))
 
     def _thinned(self, matrix: PartialMatrix) -> PartialMatrix:
         """A smaller fraction keeps a subset of what a larger one keeps."""
         order = np.random.default_rng([self.seed, 1]).permutation(len(matrix))
-        return matrix.select(torch.from_numpy(order < self.fraction * len(matrix)))
+        return matrix.select(torch.from_numpy(order < self.spec.fraction * len(matrix)))
 
     def _fold(self, size: int, folds: int) -> np.ndarray:
         require(size >= folds, f"{size} entries cannot make {folds} folds")
@@ -52,7 +87,8 @@ class Resplit(DataModule):
 
     def _latest(self, matrix: PartialMatrix) -> np.ndarray:
         """The latest tenth, or as near as entries with equal times allow, since they stay on one side of the cut."""
-        times = self._times(matrix)
+        times = pd.Series(matrix.times)
+        require(times.notna().all(), "a split by time needs a time for every entry")
         require(times.nunique() > 1, "a split by time needs at least two different times")
         cut = times.sort_values().iloc[int(0.9 * (len(times) - 1))]
         late = (times > cut if cut < times.max() else times >= cut).to_numpy(copy=True)
@@ -62,30 +98,16 @@ class Resplit(DataModule):
         self.summaries = [summary]
         return late
 
-    def _times(self, matrix: PartialMatrix) -> pd.Series:
-        frame = self.source.ratings() if hasattr(self.source, "ratings") else {}
-        require("time" in frame, f"a split by time needs a time column, which this {type(self.source).__name__} lacks")
-        require(frame["time"].notna().all(), "a split by time needs a time for every entry")
-        rows, cols = labels.locate(matrix.row_labels, frame["row"]), labels.locate(matrix.col_labels, frame["col"])
-        times = frame["time"].groupby(rows * matrix.shape[1] + cols).max()
-        return times.loc[(matrix.rows * matrix.shape[1] + matrix.cols).numpy()]
-
 
 def require_disjoint(data: DataModule, train: PartialMatrix, scored: PartialMatrix) -> None:
     """Refuse to score cells that are trained on, unless the DataModule says that its published split does so."""
-    if count := 0 if getattr(data, "overlapping_splits", False) else int((seen := overlap(train, scored)).sum()):
+    seen = train.contains(scored)
+    if (count := int(seen.sum())) and not data.overlapping_splits:
         row, col, *_ = scored.select(seen).to_frame().astype(str).iloc[0]
         raise InputError(
             f"{count:,} of the {len(scored):,} entries to score are also training entries, such as row {row!r}, "
             f"column {col!r}; remove them from one part, or declare overlapping_splits = True on the DataModule"
         )
-
-
-def overlap(train: PartialMatrix, scored: PartialMatrix) -> torch.Tensor:
-    """For each scored entry, whether its cell is a training entry."""
-    (rows, cols), width = scored.indices_in(train), train.shape[1]
-    cells, known = rows * width + cols, train.rows * width + train.cols  # the second is sorted
-    return (known[torch.searchsorted(known, cells).clamp(max=len(known) - 1)] == cells) & (rows >= 0) & (cols >= 0)
 
 
 def export_splits(
@@ -97,8 +119,8 @@ def export_splits(
 ) -> None:
     """Write `out/<dataset>/<seed>/` with disjoint `train`, `validation` and `test` files, and the side information.
 
-    With `validation` the test part is left out. `split` is `folds`, `by_time` or `fraction`. A file that is
-    already there must hold what would be written, since other methods' predictions may rest on it.
+    With `validation` the test part is left out. `split` is `folds`, `by_time`, `fraction` or `times`.
+    A file that is already there must hold what would be written, since other methods' predictions may rest on it.
     """
     seeds = seed_list(seeds, split.get("folds"))
     sources = [DatasetSpec.named(name, **split) for name in datasets]
@@ -107,7 +129,10 @@ def export_splits(
         for source in sources:
             for seed in seeds:
                 for name, table in _tables(source.open(seed), validation).items():
-                    write_csv(table, Path(scratch, file_name(source.label), str(seed), f"{name}.csv"))
+                    write_csv(
+                        table,
+                        Path(scratch, file_name(source.label) + ".times" * source.times, str(seed), f"{name}.csv"),
+                    )
         files = {Path(out, path.relative_to(scratch)): path for path in sorted(Path(scratch).glob("*/*/*.csv"))}
         for target, path in files.items():
             same = not target.exists() or filecmp.cmp(target, path, shallow=False)
@@ -121,20 +146,29 @@ def export_splits(
 def _tables(data: DataModule, validation: bool) -> dict[str, pd.DataFrame]:
     parts = {"train": data.train, "validation": data.val}
     if not validation:
-        require_disjoint(data, data.given, data.test)
+        require_disjoint(data, data.final, data.test)
         parts["test"] = data.test
     sides = _side_tables(data.given)
     sides = {name: table.reset_index() if name.endswith("features") else table for name, table in sides.items()}
-    return {name: part.to_frame() for name, part in parts.items()} | sides
+    return {name: _entries(part) for name, part in parts.items()} | sides
+
+
+def _entries(matrix: PartialMatrix) -> pd.DataFrame:
+    return matrix.to_frame().assign(**{} if matrix.times is None else {"time": matrix.times.numpy()})
 
 
 def _pooled(data: DataModule) -> PartialMatrix:
-    """The training and test entries as one matrix."""
+    """The training and test entries as one matrix. Where a published split overlaps, a cell keeps its test value."""
     parts = list(data.splits())
     if len(parts) == 1:
         return parts[0]
-    frame = pd.concat([part.to_frame() for part in parts])
-    return replace(PartialMatrix.from_frame(frame, **_side_tables(parts[0])), image_shape=parts[0].image_shape)
+    frame = pd.concat(map(_entries, parts))
+    options: dict[str, Any] = _side_tables(parts[0]) | {
+        "times": frame.get("time"),
+        "duplicates": "last" if data.overlapping_splits else "error",
+    }
+    matrix = PartialMatrix.from_entries(frame["row"], frame["col"], frame["value"], **options)
+    return replace(matrix, image_shape=parts[0].image_shape)
 
 
 def _side_tables(matrix: PartialMatrix) -> dict[str, Any]:

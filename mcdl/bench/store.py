@@ -11,23 +11,18 @@ import pandas as pd
 
 from mcdl.bench import ledger
 from mcdl.bench.digests import file_digest
+from mcdl.bench.migration import FORMAT, upgraded
 from mcdl.errors import InputError, require
 from mcdl.io.files import check_paths
 from mcdl.io.text import write_csv
 
-FORMAT = 1
 FIRST = ["dataset", "model", "seed", "rmse", "mae", "seconds"]
-RUN = ["dataset", "model", "seed", "part", "graphs"]  # what tells two runs apart
-DETAILS = [
-    "settings",
-    "trainer",
-    "versions",
-    "read",
-    "files",
-    "curves",
-    "by_degree",
-    "blocks",
-]  # not scalars, so not in results.csv
+RUN = ["dataset", "model", "seed", "part", "graphs", "times"]  # what tells two runs apart
+DETAILS = ["settings", "trainer", "versions", "read", "files", "curves", "by_degree", "metrics"]  # not in results.csv
+RELEASED = [  # results.csv goes on with these, and later columns follow them
+    *("part", "graphs", "family", "fraction", "checksum", "source", "recipe", "key", "entries", "scored", "density"),
+    *("steps", "device", "threads", "side_information", "finished"),
+]
 # How mcdl's files begin, for a folder that has no ledger.
 RECORD_SIGNATURE = r'\{"format": '
 PREDICTIONS_SIGNATURE = r"row,col,value,prediction\n"
@@ -43,7 +38,7 @@ def file_name(label: str) -> str:
 def paths(folder: Path, run: Record) -> tuple[Path, Path]:
     """Where a run's record and its predictions go."""
     dataset = file_name(run["dataset"])
-    stem = f"{file_name(run['model'])}-{run['seed']}{'' if run['graphs'] else '.no-graphs'}"
+    stem = f"{file_name(run['model'])}-{run['seed']}{'' if run['graphs'] else '.no-graphs'}{'.times' * run['times']}"
     return folder / "runs" / dataset / f"{stem}.json", folder / "predictions" / dataset / f"{stem}.csv"
 
 
@@ -126,10 +121,11 @@ def read(*folders: str | os.PathLike[str]) -> pd.DataFrame:
 def frame(records: list[Record]) -> pd.DataFrame:
     """Records as a table, with the latest of each repeated run."""
     if not records:
-        return pd.DataFrame(columns=[*FIRST, "part", "graphs", *DETAILS])
+        return pd.DataFrame(columns=[*FIRST, *RUN[3:], *DETAILS])
     table = pd.DataFrame(records).sort_values("finished", kind="stable")
     table = table.drop_duplicates([*RUN, "source", "recipe"], keep="last").sort_index().reset_index(drop=True)
-    rest = [column for column in table if column not in {*FIRST, *DETAILS, "format", "reused", "logged", "predictions"}]
+    hidden = {*FIRST, *DETAILS, "format", "reused", "logged", "predictions", "blocks"}
+    rest = list(dict.fromkeys(column for column in [*RELEASED, *table] if column in table and column not in hidden))
     return table[FIRST + rest + DETAILS].astype({"seconds": float})
 
 
@@ -155,8 +151,8 @@ def _load(path: Path) -> Record | None:
     try:
         record = json.loads(path.read_bytes())
         newer = record["format"] > FORMAT
+        record = upgraded(record)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
     require(not newer, f"{path} has format {record['format']}, newer than {FORMAT}: upgrade mcdl")
-    record = {"files": []} | record
     return record if {*RUN, *DETAILS, "key", "source", "recipe", "finished", "rmse"} <= record.keys() else None

@@ -3,16 +3,19 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 import wandb
+from pytorch_lightning.loggers import WandbLogger
 
 from mcdl.bench import store
+from mcdl.bench.execution import versions
 from mcdl.bench.progress import RunObserver
+from mcdl.nn.metrics import Metrics
 
 STEP = "trainer/global_step"  # Lightning's name for it
 UPLOAD_SECONDS = 600  # by default wandb waits for ever when the network has gone
@@ -61,10 +64,41 @@ def start(folder: Path, mode: Mode, job_type: str, name: str, group: str | None,
 
 
 def start_model(folder: Path, mode: Mode, job_type: str, facts: dict[str, Any]) -> wandb.Run:
-    """The run for a `dataset`, `model` and `seed`, named and grouped alike by every command."""
-    model = facts["model"] + ("" if facts.get("graphs", True) else " (no graphs)")
-    group = f"{facts['dataset']}/{model}"
+    """The run for `facts`, which holds the fields of `store.RUN`. Every command names and groups it alike."""
+    model = facts["model"] + ("" if facts["graphs"] else " (no graphs)")
+    group = f"{facts['dataset']}{' with times' * facts['times']}/{model}"
     return start(folder, mode, job_type, f"{group}-{facts['seed']}", group, facts)
+
+
+def details(model: dict[str, Any], trainer: dict[str, Any], checksum: str) -> dict[str, Any]:
+    """The rest of a run's config, in flat keys that are the same for every command."""
+    named = {"class_path": model.get("class_path"), "checksum": checksum}
+    return named | flat(model=model.get("init_args", {}), trainer=trainer, versions=versions())
+
+
+def flat(**sections: dict[str, Any]) -> dict[str, Any]:
+    """Keys such as `model.lr`, as on the command line and in a sweep."""
+    return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+
+
+class FitLogger(WandbLogger):
+    """Logs under a Trainer as `bench` does, and adds the best monitored score so far, which a sweep should follow."""
+
+    def __init__(self, run: wandb.Run, folder: Path, metrics: Metrics) -> None:
+        super().__init__(save_dir=folder, experiment=run)
+        self.metrics = metrics
+        self.best: float | None = None
+
+    def log_hyperparams(self, params: Any) -> None:
+        """The settings as resolved when the model is built."""
+        self.experiment.config.update(flat(model=params), allow_val_change=True)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if (score := metrics.get(f"val/{self.metrics.monitor}")) is not None:
+            if self.best is None or self.metrics.is_better(score, self.best):
+                self.best = score
+            metrics = {**metrics, f"best/{self.metrics.monitor}": self.best}
+        super().log_metrics(metrics, (step or 0) + 1)  # Lightning counts from 0
 
 
 def upload_checkpoint(run: wandb.Run, path: str | Path) -> None:
@@ -93,7 +127,8 @@ class Tracker(RunObserver):
             store.save(self.folder, outcome | {"logged": place})
 
     def _log(self, outcome: store.Record, checkpoint: Path | None) -> None:
-        facts = {key: outcome[key] for key in (*store.RUN, "settings", "trainer", "checksum", "versions")}
+        facts = {key: outcome[key] for key in store.RUN}
+        facts |= details(outcome["settings"], outcome["trainer"], outcome["training_checksum"])
         part = outcome["part"].replace("validation", "val")
         with start_model(self.folder, self.mode, "bench", facts) as run:
             run.define_metric("*", step_metric=STEP)
@@ -103,7 +138,9 @@ class Tracker(RunObserver):
                     steps[step][metric] = value
             for step in sorted(steps):
                 run.log({STEP: step} | steps[step])
-            scores = {f"{part}/{key}": value for key, value in outcome.items() if key in ("rmse", "mae") or "@" in key}
+            scores = {
+                f"{part}/{key}": value for key, value in outcome.items() if key in outcome["metrics"] or "@" in key
+            }
             run.summary.update(scores | {key: outcome.get(key) for key in ("seconds", "steps")})
             if checkpoint:
                 upload_checkpoint(run, checkpoint)

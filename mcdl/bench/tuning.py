@@ -18,11 +18,14 @@ from pytorch_lightning import Callback, Trainer
 
 from mcdl import training
 from mcdl.bench.digests import digest
-from mcdl.bench.execution import PLACEMENT, checksum, prepared
+from mcdl.bench.execution import PLACEMENT, checksum, origin, prepared
 from mcdl.bench.sources import Dataset, DatasetSpec
+from mcdl.bench.splits import require_disjoint
 from mcdl.errors import InputError, McdlError, require
 from mcdl.io.files import check_paths, replacing
 from mcdl.models.base.settings import instantiate
+from mcdl.nn.metrics import Metrics
+from mcdl.plots.monitor import title
 
 JUDGED = TrialState.COMPLETE, TrialState.PRUNED
 JOURNAL_SIGNATURE = b'{"op_code":'
@@ -37,12 +40,13 @@ def tune(
     seed: int = 0,
     graphs: bool = True,
     on_trial: Callable[[optuna.Study, FrozenTrial], None] | None = None,
+    times: bool = False,
     **trainer: Any,
 ) -> optuna.Study:
     """Search the model's `search_space`, and write the best settings as a recipe after every trial.
 
-    The first trial is the recipe as it stands, so the result is never worse on the validation entries. The trials are
-    kept beside `out`, and the same call goes on from them.
+    A trial's score is the model's or the dataset's `monitor` on the validation entries. The first trial is the recipe
+    as it stands, so the result is never worse there. The same call goes on from the trials beside `out`.
 
     Args:
         dataset: A benchmark's name, a file of entries, a YAML file with a `data` section, or a class path.
@@ -53,33 +57,35 @@ def tune(
         seed: Decides the validation entries, the search and all noise.
         graphs: False drops the graphs and features.
         on_trial: Called after each trial. A trial's `user_attrs["settings"]` holds what it changed.
+        times: Let the model read the entries' times.
         **trainer: For Lightning's Trainer, on one device.
     """
     require(trials >= 1 and (seconds is None or seconds > 0), "the budget of trials and of time must be positive")
     require(Path(out).suffix.lower() in (".yaml", ".yml"), f"a recipe's name must end in .yaml, got {out}")
     journal = Path(out).with_suffix(".trials.jsonl")
     deadline = time.monotonic() + (seconds or math.inf)
-    source = DatasetSpec.named(dataset)
+    source = DatasetSpec.named(dataset, times=times)
     inputs = [str(name) for name in (dataset, model) if isinstance(name, str) and Path(name).is_file()]
     check_paths([*inputs, *source.files.values()], [out, journal])
     recipe = prepared(model, source.name)
     start, data, trainer = instantiate(recipe["model"]), source.open(seed, graphs), recipe["trainer"] | trainer
-    space = start.search_space
+    space, metrics = start.search_space, Metrics.of(start, data)
     for name in space:
         require(name in start.defaults(), f"the search space names {name!r}, which {type(start).__name__} lacks")
-    require(
-        data.validation and len(data.val) >= training.MIN_VALIDATION_ENTRIES, "too few validation entries to tune on"
-    )
+    require(len(data.val) >= training.MIN_VALIDATION_ENTRIES, "too few validation entries to tune on")
+    require_disjoint(data, data.train, data.val)
     kept = {key: value for key, value in trainer.items() if key not in PLACEMENT}
     contents = checksum(data.train, data.val)
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     first = yaml.safe_dump({"model": recipe["model"]} | ({"trainer": kept} if kept else {}), sort_keys=False)
-    search = {"recipe": first, "checksum": contents, "data": [source.name, source.location]}
+    search = {"recipe": first, "monitor": metrics.monitor, "checksum": contents, "data": [source.name, source.location]}
     _check_recipe(Path(out), journal, search)
     study = optuna.create_study(
         storage=_open(journal),
-        study_name=digest(recipe["model"], recipe["code"], space, kept, contents, seed),  # any change starts afresh
+        # Any change starts afresh.
+        study_name=digest(first, recipe["code"], space, contents, seed, metrics.monitor, origin(source)),
+        direction="maximize" if metrics.higher_is_better else "minimize",
         pruner=optuna.pruners.MedianPruner(n_startup_trials=5),
         load_if_exists=True,
     )
@@ -96,20 +102,20 @@ def tune(
         trial = study.ask()
         settings = {name: _suggest(trial, name, choices) for name, choices in space.items()} if done else {}
         trial.set_user_attr("settings", settings)
-        referee = _Referee(trial, deadline if has_result else math.inf)
+        referee = _Referee(trial, metrics.monitor, deadline if has_result else math.inf)
         try:
-            selection = training.select(
-                instantiate(_changed(recipe, settings)), data, seed, callbacks=[referee], **trainer
-            )
+            fitted = instantiate(_changed(recipe, settings))
+            selection = training.select(fitted, data, seed, callbacks=[referee], **trainer)
+            require(math.isfinite(selection.score), f"its {metrics.monitor} is {selection.score}")
         except McdlError as error:  # it diverged, or its settings do not go together
             trial.set_user_attr("error", failure := str(error))
-            trial.report(math.inf, 0)
+            trial.report(-math.inf if metrics.higher_is_better else math.inf, 0)
             ended = study.tell(trial, state=TrialState.PRUNED)
         else:
             trial.set_user_attr("step", selection.step)
-            ended = study.tell(
-                trial, selection.score if referee.verdict == TrialState.COMPLETE else None, referee.verdict
-            )
+            trial.set_user_attr("resolved", fitted.settings)
+            score = selection.score if referee.verdict == TrialState.COMPLETE else None
+            ended = study.tell(trial, score, referee.verdict)
         if ended.state == TrialState.COMPLETE and study.best_trial.number == ended.number:
             _check_recipe(Path(out), journal, search)  # it may have been edited during the search
             _write(study, out)
@@ -124,15 +130,15 @@ def tune(
 class _Referee(Callback):
     """Stops a trial that lags behind the earlier ones, or that runs past the time budget."""
 
-    def __init__(self, trial: optuna.Trial, deadline: float) -> None:
-        self.trial, self.deadline, self.verdict = trial, deadline, TrialState.COMPLETE
+    def __init__(self, trial: optuna.Trial, monitor: str, deadline: float) -> None:
+        self.trial, self.monitor, self.deadline, self.verdict = trial, monitor, deadline, TrialState.COMPLETE
 
     def on_train_batch_start(self, trainer: Trainer, *args: Any) -> None:  # type: ignore[override]
         if time.monotonic() > self.deadline:
             self.verdict, trainer.should_stop = TrialState.FAIL, True  # it was not judged, so it does not count
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.trial.report(float(trainer.callback_metrics["val/rmse"]), pl_module.step_count)
+        self.trial.report(float(trainer.callback_metrics[f"val/{self.monitor}"]), pl_module.step_count)
         warm = pl_module.step_count >= pl_module.budget // 4  # only a built model knows its budget
         if warm and not trainer.should_stop and self.trial.should_prune():
             self.verdict, trainer.should_stop = TrialState.PRUNED, True
@@ -185,7 +191,7 @@ def _check_recipe(out: Path, journal: Path, search: dict[str, Any]) -> None:
     storage = _open(journal) if journal.exists() else optuna.storages.InMemoryStorage()
     for name in optuna.get_all_study_names(storage):
         study = optuna.load_study(study_name=name, storage=storage)
-        old = search | {"data": None} | study.user_attrs  # the first release kept only the checksum
+        old = search | {"data": None, "monitor": "rmse"} | study.user_attrs  # the first release kept only the checksum
         if any(text == _recipe(trial, old) for trial in study.get_trials(False, [TrialState.COMPLETE])):
             same = old["checksum"] == search["checksum"] or old["data"] == search["data"]
             return require(same, f"{out} was tuned on other data; {advice}")
@@ -195,7 +201,8 @@ def _check_recipe(out: Path, journal: Path, search: dict[str, Any]) -> None:
 def _recipe(trial: FrozenTrial, search: dict[str, Any]) -> str:
     contents = yaml.safe_load(search["recipe"])
     contents["model"] = _changed(contents, trial.user_attrs["settings"])
-    heading = f"# From mcdl tune: trial {trial.number}, with a validation RMSE of {trial.value:.5g}.\n"
+    score = f"{title(search['monitor'])} of {trial.value:.5g}"
+    heading = f"# From mcdl tune: trial {trial.number}, with a validation {score}.\n"
     return heading + yaml.safe_dump(contents, sort_keys=False)
 
 

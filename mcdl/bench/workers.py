@@ -13,16 +13,15 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from pytorch_lightning import Trainer
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import store
-from mcdl.bench.execution import PLACEMENT, Progress, RunSpec, checksum, is_rank_zero
+from mcdl.bench.execution import PLACEMENT, Progress, RunSpec, checksum
 from mcdl.bench.progress import RunObserver
 from mcdl.bench.splits import require_disjoint
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, McdlError, require
-from mcdl.training import quietly
+from mcdl.training import cluster, default_accelerator, quietly
 
 Outcome = store.Record | str  # a result, or why there is none
 
@@ -35,12 +34,12 @@ class Workers:
             world, local = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
             trainer = {"devices": local, "num_nodes": world // local, "strategy": "ddp"} | trainer
         self.processes, self.trainer = processes, trainer
-        self.placement: dict[str, Any] = {"accelerator": "cuda" if torch.cuda.is_available() else "cpu", "devices": 1}
+        self.placement: dict[str, Any] = {"accelerator": default_accelerator(), "devices": 1}
         self.placement |= {key: trainer[key] for key in PLACEMENT if key in trainer}
         try:
+            options: dict[str, Any] = self.placement | trainer | {"logger": False, "callbacks": None}
             with quietly():
-                options: dict[str, Any] = self.placement | trainer | {"logger": False, "callbacks": None}
-                trial = Trainer(**copy.deepcopy(options))
+                trial = cluster.ClusterSafeTrainer(**copy.deepcopy(options))
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise InputError(f"the Trainer refuses its options: {error}") from None
         self.distributed = trial.num_devices * trial.num_nodes > 1
@@ -52,9 +51,9 @@ class Workers:
     ) -> tuple[list[store.Record], dict[str, str]]:
         """The records of the runs that ended well, in the order of `runs`, and the reasons why the others failed."""
         options: dict[str, Any] = self.placement | {"strategy": "ddp"}
-        fabric = Fabric(**options) if self.distributed else None
-        if fabric:
-            with quietly():
+        with quietly():
+            fabric = Fabric(**options, plugins=cluster.plugins(options)) if self.distributed else None
+            if fabric:
                 fabric.launch()  # before any run, so that all ranks agree on which to skip
         leads = fabric is None or fabric.is_global_zero
         observers = observers if leads else []
@@ -115,7 +114,7 @@ class _Worker:
     """Does one run after another, and keeps the last split open."""
 
     def __init__(self, fabric: Fabric | None = None) -> None:
-        self.fabric = fabric
+        self.fabric, self.leads = fabric, fabric is None or fabric.is_global_zero
         self.placement: dict[str, Any] = {}
         self.opened: dict[tuple[str, int], tuple[DataModule, str]] = {}
 
@@ -124,9 +123,11 @@ class _Worker:
         try:
             data, contents = self.open(run)
             identity = run.identity(contents)
-            return self.reusable(run, identity) or run.execute(data, identity, progress, **self.placement)
+            return self.reusable(run, data, identity) or run.execute(
+                data, identity, self.leads, progress, **self.placement
+            )
         except Exception as error:
-            if identity and is_rank_zero():
+            if identity and self.leads:
                 store.vacate(run.protocol.folder, identity, failed=True)
             if self.fabric and not isinstance(error, McdlError):
                 raise  # the other ranks may not have met it, and would wait for this one
@@ -140,22 +141,26 @@ class _Worker:
         key = run.source.label, run.seed
         if key not in self.opened:
             self.opened.clear()
-            data = run.source.open(run.seed, run.protocol.graphs)
+            data = None
             if self.fabric:
                 if self.fabric.local_rank == 0:  # one rank per node downloads; all meet its error below
                     with suppress(McdlError):
+                        data = run.source.open(run.seed, run.protocol.graphs)
                         data.prepare_data()
                 self.fabric.barrier()
+            data = data or run.source.open(run.seed, run.protocol.graphs)
             parts = run.protocol.parts(data)
             require_disjoint(data, *parts)
             self.opened[key] = data, checksum(*parts)
         return self.opened[key]
 
-    def reusable(self, run: RunSpec, identity: store.Record) -> store.Record | None:
+    def reusable(self, run: RunSpec, data: DataModule, identity: store.Record) -> store.Record | None:
         folder = run.protocol.folder
         record = store.finished(folder, identity)
         if run.protocol.checkpoints and "model" in run.recipe and not store.checkpoint_path(folder, identity).exists():
             record = None
+        if record and run.asked and self.leads:
+            record = run.rescore(data, record)
         record = record and record | {"reused": True}
         return self.fabric.broadcast(record) if self.fabric else record
 

@@ -14,7 +14,7 @@ from mcdl.io.files import check_paths
 DEFAULT_MODELS = "mean", "bias", "dae", "srmgcnn", "bayes"
 DATASET_HELP = f"a file of entries, a YAML file with a data section, a class path, or one of: {', '.join(DATASETS)}"
 MODEL_HELP = f"a YAML file, a class path, or one of: {', '.join(recipes.names())}"
-FILE_OPTIONS = "columns", "duplicates", *SIDE_FILES, "encoding", "separator", "decimal", "sheet"
+FILE_OPTIONS = "columns", "duplicates", "missing", *SIDE_FILES, "encoding", "separator", "decimal", "sheet"
 TRAINER_OPTIONS = "accelerator", "devices", "strategy", "num_nodes", "precision", "max_steps"
 
 
@@ -31,12 +31,13 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, metavar="DIR", help="default: results, or results-validation with --validation")
     add("--validation", action="store_true", help="score the validation entries; the test part stays closed")
     add("--no-graphs", action="store_true", help="drop the graphs and features")
+    add("--times", action="store_true", help="let models read the entries' times")
     add("--wandb", action="store_true", help="log to Weights & Biases")
     add("--checkpoints", action="store_true", help="keep the models, which hold the data; --wandb uploads them")
 
     add = parser.add_argument_group("studies").add_argument
     add("--folds", type=int, metavar="K", help="cross-validate over all entries; each seed is a fold")
-    add("--by-time", action="store_true", help="test on the latest tenth of the entries")
+    add("--by-time", action="store_true", help="test and validate on the latest entries")
     add("--fractions", type=float, nargs="+", default=[1.0], metavar="F", help="train on these parts of the entries")
     add("--ranking", type=int, metavar="K", help="also give precision, recall and NDCG of each row's top K")
     add("--relevant", type=float, metavar="VALUE", help="the lowest value that is a hit (default: the training mean)")
@@ -58,7 +59,8 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a file of entries, as in mcdl complete").add_argument
     add("--columns", nargs=3, metavar=("ROW", "COL", "VALUE"))
     add("--duplicates", choices=("error", "last", "mean"))
-    for name in FILE_OPTIONS[2:]:
+    add("--missing", nargs="+", metavar="CODE")
+    for name in FILE_OPTIONS[3:]:
         add(f"--{name.replace('_', '-')}", metavar="FILE" if name in SIDE_FILES else "TEXT")
 
 
@@ -87,7 +89,7 @@ def trainer_options(args: argparse.Namespace) -> dict[str, Any]:
 def main(argv: list[str]) -> int:
     args = parser().parse_args(argv[1:])
     out = args.out or Path("results-validation" if args.validation else "results")
-    split = {"folds": args.folds, "by_time": args.by_time}
+    split = {"folds": args.folds, "by_time": args.by_time, "times": args.times}
     models = args.models or ([] if args.predictions else list(DEFAULT_MODELS))
     external = dict(text.split("=", 1) if "=" in text else (Path(text).stem, text) for text in args.predictions)
     require(len(external) == len(args.predictions), "two predictions files have one name; write them as NAME=FILE")
@@ -108,9 +110,9 @@ def main(argv: list[str]) -> int:
         return 0
 
     from mcdl.bench import formats, report, store, tables
-    from mcdl.bench.execution import is_rank_zero
     from mcdl.bench.progress import ProgressBar, RunObserver
     from mcdl.bench.runner import FailedRuns
+    from mcdl.training.cluster import is_rank_zero
 
     report.check_report(out)
     observers: list[RunObserver] = [ProgressBar()]

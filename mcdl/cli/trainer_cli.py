@@ -8,23 +8,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from pytorch_lightning.callbacks.progress.tqdm_progress import Tqdm
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from pytorch_lightning.loggers import CSVLogger, WandbLogger
+from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import execution
-from mcdl.bench.sources import DATASETS, see_own_files
-from mcdl.bench.splits import overlap
+from mcdl.bench.sources import DATASETS
 from mcdl.cli.optimizers import ChosenOptimizer, require_resumable
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, require
+from mcdl.imports import see_own_files
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, load
-from mcdl.training import quietly
+from mcdl.nn.metrics import Metrics
+from mcdl.training import cluster, default_accelerator, quietly
 
 
 def run(command: str, arguments: Callable[[str | None], list[str]], names: dict[str, str], options: Namespace) -> None:
@@ -43,7 +43,8 @@ class CLI(LightningCLI):
     ) -> None:
         self.command, self.arguments, self.names, self.options = command, arguments, names, options
         super().__init__(
-            trainer_defaults={"accelerator": "cuda" if torch.cuda.is_available() else "cpu", "devices": 1},
+            trainer_class=cluster.ClusterSafeTrainer,
+            trainer_defaults={"accelerator": default_accelerator(), "devices": 1},
             seed_everything_default=0,
             parser_kwargs={"prog": "mcdl", "exit_on_error": False, command: {"exit_on_error": False}},
             load_from_checkpoint_support=False,
@@ -96,23 +97,25 @@ class CLI(LightningCLI):
             logger = fitting and CSVLogger(settings["default_root_dir"] or ".")
         if not (fitting and logger):
             self.save_config_callback = None  # it would write config.yaml in the working folder
+        if fitting and self.model is None:  # it resumes
+            self.model = load(self.given.ckpt_path, self.options.allow_import).clone()
         wanted = fitting and settings["enable_checkpointing"] is not False
         if wanted and not any(isinstance(callback, Checkpoint) for callback in callbacks):
-            if self.datamodule.validation:
-                callbacks.append(ModelCheckpoint(filename="best", monitor="val/rmse"))
+            if self.datamodule.validation or len(self.datamodule.val):
+                metrics = Metrics.of(self.model, self.datamodule)
+                mode = "max" if metrics.higher_is_better else "min"
+                callbacks.append(ModelCheckpoint(filename="best", monitor=f"val/{metrics.monitor}", mode=mode))
             callbacks.append(ModelCheckpoint(filename="last"))
         if settings["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(_Bar())
         return super().instantiate_trainer(logger=logger, callbacks=callbacks, **kwargs)
 
-    def fit(self, model: Completer | None, datamodule: DataModule, ckpt_path: str | None) -> None:
+    def fit(self, model: Completer, datamodule: DataModule, ckpt_path: str | None) -> None:
         chosen = {key: self.given[key].as_dict() for key in ("optimizer", "lr_scheduler") if self.given.get(key)}
         if ckpt_path:
             require_resumable(ckpt_path, chosen)
             saved = load(ckpt_path, self.options.allow_import)
-            model = model or saved.clone()
             require(type(model) is type(saved), f"cannot resume: {ckpt_path} holds a {type(saved).__name__}")
-        assert model is not None
         if chosen:
             self.trainer.callbacks.append(ChosenOptimizer(model, chosen))  # type: ignore[attr-defined]
         tracked, start = self._track(model, datamodule), time.perf_counter()
@@ -135,7 +138,7 @@ class CLI(LightningCLI):
             tracked.finish()
 
     def validate(self, datamodule: DataModule, **kwargs: Any) -> None:
-        require(datamodule.validation, "the data has no validation entries")
+        require(len(datamodule.val), "the data has no validation entries")
         self._score(self.trainer.validate, datamodule, datamodule.val, **kwargs)
 
     def test(self, datamodule: DataModule, **kwargs: Any) -> None:
@@ -145,7 +148,7 @@ class CLI(LightningCLI):
         self, method: Any, data: DataModule, scored: PartialMatrix, ckpt_path: str, verbose: bool, **_: Any
     ) -> None:
         model = load(ckpt_path, self.options.allow_import)
-        seen = 0 if getattr(data, "overlapping_splits", False) else int(overlap(model.matrix, scored).sum())
+        seen = 0 if data.overlapping_splits else int(model.matrix.contains(scored).sum())
         require(not seen, f"{ckpt_path} was trained on {seen} of these entries; give the data and seed of its fit")
         tracked = self._track(model, data)
         method(model, datamodule=data, verbose=verbose)
@@ -154,7 +157,7 @@ class CLI(LightningCLI):
 
     def _track(self, model: Completer, data: DataModule) -> Any:
         """With --wandb, on rank 0, start a run and log to it as well."""
-        if not self.options.wandb or not execution.is_rank_zero():
+        if not self.options.wandb or not self.trainer.is_global_zero:
             return None
         from mcdl.bench import tracking
 
@@ -162,19 +165,17 @@ class CLI(LightningCLI):
             "dataset": self.names["dataset"],
             "model": self.names.get("model", type(model).__name__),
             "seed": self.given.seed_everything,
+            "part": "test" if self.command == "test" else "validation",
             "graphs": data.graphs,
-            "data": self.given.data.as_dict(),
-            "settings": execution.all_settings(model),
-            "trainer": {
-                key: value for key, value in self.given.trainer.items() if isinstance(value, int | float | str)
-            },
-            "checksum": execution.checksum(data.train, data.val),
-            "versions": execution.versions(),
+            "times": data.given.times is not None,
         }
+        trainer = {key: value for key, value in self.given.trainer.items() if isinstance(value, int | float | str)}
+        settings = model.config | {"init_args": model.settings}
+        facts |= tracking.details(settings, trainer, execution.checksum(data.train, data.val))
+        facts |= tracking.flat(data=self.given.data.as_dict().get("init_args", {}))
         folder = Path(self.trainer.default_root_dir)
         tracked = tracking.start_model(folder, tracking.connect(folder), self.command, facts)
-        self.trainer.loggers = [*self.trainer.loggers, WandbLogger(save_dir=folder, experiment=tracked)]
-        self.trainer.callbacks.append(_Best(tracked))  # type: ignore[attr-defined]
+        self.trainer.loggers = [*self.trainer.loggers, tracking.FitLogger(tracked, folder, Metrics.of(model, data))]
         return tracked
 
 
@@ -185,18 +186,6 @@ class _Bar(TQDMProgressBar):
         return Tqdm(disable=True)
 
     init_sanity_tqdm = init_test_tqdm = init_validation_tqdm
-
-
-class _Best(Callback):
-    """Logs the lowest validation RMSE so far, which is what a sweep should minimise."""
-
-    def __init__(self, tracked: Any) -> None:
-        self.tracked, self.rmse = tracked, float("inf")
-
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if not trainer.sanity_checking:
-            self.rmse = min(self.rmse, float(trainer.callback_metrics["val/rmse"]))
-            self.tracked.log({"best/rmse": self.rmse, "trainer/global_step": pl_module.step_count - 1})
 
 
 def _brief(error: Exception) -> str:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mcdl import recipes
 from mcdl.bench.sources import model_label
 from mcdl.cli.bench import DATASET_HELP, MODEL_HELP, add_file_options, add_trainer_options, source, trainer_options
 from mcdl.errors import for_terminal
@@ -22,6 +23,7 @@ def parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, metavar="S", help="stop after this long")
     add("--seed", type=int, default=0, metavar="N", help="decides the validation entries, the search and all noise")
     add("--no-graphs", action="store_true", help="drop the graphs and features")
+    add("--times", action="store_true", help="let the model read the entries' times")
     add("--wandb", action="store_true", help="log to Weights & Biases")
     add_trainer_options(add)
     add_file_options(parser)
@@ -35,36 +37,39 @@ def main(argv: list[str]) -> int:
     check_paths([args.dataset] if Path(args.dataset).is_file() else [], [out])
 
     from mcdl import bench
+    from mcdl.plots.monitor import title
 
     def on_trial(study: Any, trial: Any) -> None:
-        settings = trial.user_attrs["settings"]
-        words = {"COMPLETE": f"RMSE {trial.value or 0:.4f}", "PRUNED": "pruned", "FAIL": "out of time"}
+        settings, monitor = trial.user_attrs["settings"], study.user_attrs["monitor"]
+        words = {"COMPLETE": f"{title(monitor)} {trial.value or 0:.4f}", "PRUNED": "pruned", "FAIL": "out of time"}
         outcome = trial.user_attrs.get("error", words[trial.state.name])
         changes = " ".join(f"{name}={value}" for name, value in settings.items()) or "the recipe as it stands"
         print(for_terminal(f"trial {trial.number}: {outcome} ({changes})"), flush=True)
         if run and trial.state.name == "COMPLETE":
-            scores = {"val/rmse": trial.value, "best/rmse": study.best_value, "seconds": trial.duration.total_seconds()}
-            run.log({"trial": trial.number, **scores, "settings": settings})
+            scores = {f"val/{monitor}": trial.value, f"best/{monitor}": study.best_value}
+            scores["seconds"] = trial.duration.total_seconds()
+            run.log({"trial": trial.number} | scores | tracking.flat(model=trial.user_attrs["resolved"]))
 
     with ExitStack() as stack:
         run = None
         if args.wandb:
-            from mcdl.bench import execution, tracking
+            from mcdl.bench import tracking
 
-            facts = {"dataset": dataset.name, "model": model, "seed": args.seed, "graphs": not args.no_graphs}
-            facts |= {"trainer": trainer, "versions": execution.versions()}
+            facts = {"dataset": dataset.name, "model": model, "seed": args.seed, "part": "validation"}
+            facts |= {"graphs": not args.no_graphs, "times": args.times}
             run = stack.enter_context(tracking.start_model(out.parent, tracking.connect(out.parent), "tune", facts))
             run.define_metric("*", step_metric="trial")
-        budget = args.trials, args.seconds
-        study = bench.tune(dataset, args.model, out, *budget, args.seed, not args.no_graphs, on_trial, **trainer)
+        options = args.trials, args.seconds, args.seed, not args.no_graphs, on_trial, args.times
+        study = bench.tune(dataset, args.model, out, *options, **trainer)
+        best, monitor = study.best_trial, study.user_attrs["monitor"]
         if run:
-            from mcdl import recipes
-            from mcdl.models.base.settings import instantiate
-
-            best = execution.all_settings(instantiate(recipes.read(str(out))["model"]))
-            run.config.update({"settings": best, "checksum": study.user_attrs["checksum"]})
-            run.summary.update({"val/rmse": study.best_value, "best/rmse": study.best_value})
+            recipe = recipes.read(str(out))
+            settings = recipe["model"] | {"init_args": best.user_attrs["resolved"]}
+            run.config.update(tracking.details(settings, recipe["trainer"], study.user_attrs["checksum"]))
+            run.summary.update(
+                {f"val/{monitor}": best.value, f"best/{monitor}": best.value, "steps": best.user_attrs["step"]}
+            )
     if len(study.trials) == 1 < args.trials and not args.seconds:
         print(for_terminal(f"{model} declares no search_space, so there was nothing to search."))
-    print(for_terminal(f"Wrote {out}: trial {study.best_trial.number}, validation RMSE {study.best_value:.4f}"))
+    print(for_terminal(f"Wrote {out}: trial {best.number}, validation {title(monitor)} {best.value:.4f}"))
     return 0

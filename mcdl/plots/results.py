@@ -11,43 +11,51 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mcdl.errors import require, require_choice
+from mcdl.plots.monitor import Monitor, title
 
-Series = tuple[Axes, pd.DataFrame, dict[str, Any]]
+Series = tuple[Axes, pd.DataFrame, Monitor, dict[str, Any]]
 
 
 def rmse_against_time(results: pd.DataFrame) -> Figure:
-    """Each model's mean RMSE, with its standard deviation over seeds, against the seconds that a fit takes."""
+    """Each model's mean RMSE, or other monitored metric, with its standard deviation, against the seconds of a fit."""
     figure = Figure(layout="constrained")
-    for axes, runs, style in _series(figure, results, "seconds per fit", "RMSE"):
+    for axes, runs, monitor, style in _series(figure, results, "seconds per fit"):
         if runs["seconds"].notna().any():
-            axes.errorbar(runs["seconds"].mean(), runs["rmse"].mean(), runs["rmse"].std(), linestyle="", **style)
+            scores = runs[monitor.name]
+            axes.errorbar(runs["seconds"].mean(), scores.mean(), scores.std(), linestyle="", **style)
     return _with_legends(figure)
 
 
-def learning_curves(results: pd.DataFrame, metric: str = "val/rmse") -> Figure:
-    """A logged metric against the step, for each model's first seed, with a mark at its lowest value."""
+def learning_curves(results: pd.DataFrame, metric: str | None = None) -> Figure:
+    """A logged metric, by default the monitored one, against the step, for each model's first seed.
+
+    A mark stands at the best value.
+    """
     figure = Figure(layout="constrained")
-    for axes, runs, style in _series(figure, results, "step", metric):
-        if curve := runs["curves"].iloc[0].get(metric):
+    for axes, runs, monitor, style in _series(figure, results, "step"):
+        name, first = metric or f"val/{monitor.name}", runs.iloc[0]
+        axes.set_ylabel(_literal(name))
+        if curve := first["curves"].get(name):
             steps, values = np.transpose(curve)
-            axes.plot(steps, values, markevery=[values.argmin()], **style)
+            higher = first["metrics"].get(name.partition("/")[2], {}).get("higher_is_better")
+            axes.plot(steps, values, markevery=[values.argmax() if higher else values.argmin()], **style)
     return _with_legends(figure)
 
 
 def rmse_by(results: pd.DataFrame, by: Literal["degree", "density"] = "degree") -> Figure:
-    """RMSE by the number of training entries in the row, or by the density of the training matrix."""
+    """RMSE by the number of training entries in the row, or the monitored metric by the training matrix's density."""
     require_choice("study", by, ("degree", "density"))
     figure = Figure(layout="constrained")
     if by == "density":
-        for axes, runs, style in _series(figure, results, "training entries, % of all cells", "RMSE", "family"):
-            means = runs.groupby("fraction")[["density", "rmse"]].mean()
-            axes.plot(100 * means["density"], means["rmse"], **style)
+        for axes, runs, monitor, style in _series(figure, results, "training entries, % of all cells", "family"):
+            means = runs.groupby("fraction")[["density", monitor.name]].mean()
+            axes.plot(100 * means["density"], means[monitor.name], **style)
         return _with_legends(figure)
-    for axes, runs, style in _series(figure, results, "training entries in the row", "RMSE"):
+    for axes, runs, _, style in _series(figure, results, "training entries in the row"):
         bins = pd.DataFrame([line for table in runs["by_degree"] for line in table], columns=["low", "rmse", "size"])
         sums = bins.assign(squares=bins["rmse"] ** 2 * bins["size"]).groupby("low").sum()
         places = [int(low).bit_length() for low in sums.index]
-        axes.set_xscale("linear")
+        axes.set(xscale="linear", ylabel="RMSE")
         axes.plot(places, (sums["squares"] / sums["size"]) ** 0.5, **style)
         axes.set_xticks(places, [f"{low}–\n{2 * low - 1}" if low > 1 else str(low) for low in sums.index], size=8)
     return _with_legends(figure)
@@ -64,24 +72,26 @@ def predicted_against_true(predictions: pd.DataFrame) -> Figure:
     return figure
 
 
-def _series(figure: Figure, results: pd.DataFrame, x: str, y: str, panel: str = "dataset") -> Iterator[Series]:
+def _series(figure: Figure, results: pd.DataFrame, x: str, panel: str = "dataset") -> Iterator[Series]:
     """A panel per dataset and, in it, each model's runs with a style that is the same in every figure."""
     require(len(results), "there are no results to plot")
-    panels = results.groupby([panel, "part"], sort=False)
+    panels = results.groupby([panel, "part", "times"], sort=False)
     across = min(2, len(panels))
     down = math.ceil(len(panels) / across)
     figure.set_size_inches(6 * across, 3.4 * down)
     models = list(dict.fromkeys(zip(results["model"], results["graphs"], strict=True)))
-    for number, ((name, part), shown) in enumerate(panels, 1):
-        axes = figure.add_subplot(down, across, number, xlabel=x, ylabel=y, xscale="log")
-        axes.set_title(_literal(f"{name}, {part} entries" if y == "RMSE" else name), size=10)
+    for number, ((name, part, times), shown) in enumerate(panels, 1):
+        monitor = Monitor.of(shown)
+        axes = figure.add_subplot(down, across, number, xlabel=x, ylabel=_literal(title(monitor.name)), xscale="log")
+        axes.set_title(_literal(f"{name}{' with times' if times else ''}, {part} entries"), size=10)
         axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         for (model, graphs, _), runs in shown.groupby(["model", "graphs", "recipe"], sort=False):
             k = models.index((model, graphs))
             label = f" {_literal(model)}{'' if graphs else ' (no graphs)'}"  # a legend skips a leading underscore
-            yield axes, runs, {"label": label, "color": f"C{k % 10}", "marker": "osD^vP*X<"[k % 9], "markersize": 5}
+            style = {"label": label, "color": f"C{k % 10}", "marker": "osD^vP*X<"[k % 9], "markersize": 5}
+            yield axes, runs, monitor, style
 
 
 def _with_legends(figure: Figure) -> Figure:
