@@ -1,8 +1,11 @@
 """Graphs on the rows or columns of a matrix: k nearest neighbours and Laplacians."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from mcdl.matrix import PartialMatrix
 from mcdl.matrix.sides import Graph
 
 CELLS_PER_CHUNK = 2**22
@@ -22,6 +25,12 @@ def knn_graph(points: Tensor, k: int = 10) -> Graph:
         closeness = torch.addmm(-half_norms, points[chunk], points.T)
         nearest.append(closeness.scatter_(1, chunk[:, None], -torch.inf).topk(k, sorted=False).indices)
     return Graph.undirected(nodes.repeat_interleave(k), torch.cat(nearest).flatten())
+
+
+def with_knn_graphs(matrix: PartialMatrix, k: int = 10) -> PartialMatrix:
+    """The matrix with the k-NN graph of each side that has features."""
+    rows, cols = (None if side is None else knn_graph(side, k) for side in (matrix.row_features, matrix.col_features))
+    return replace(matrix, row_graph=rows, col_graph=cols)
 
 
 def normalized_adjacency(graph: Graph, size: int) -> Graph:

@@ -21,6 +21,10 @@ DATASETS: dict[str, dict[str, Any]] = {
     "synthetic": {"class_path": "mcdl.data.Synthetic", "init_args": {}},
     **{name: {"class_path": "mcdl.data.MovieLens", "init_args": {"name": name}} for name in MOVIELENS},
     **{name: {"class_path": "mcdl.data.Monti", "init_args": {"name": name}} for name in MONTI},
+    "coat": {"class_path": "mcdl.data.Coat", "init_args": {}},
+    "coat-disjoint": {"class_path": "mcdl.data.Coat", "init_args": {"disjoint": True}},
+    **{name: {"class_path": "mcdl.data.Affinity", "init_args": {"name": name}} for name in ("davis", "kiba")},
+    **{name: {"class_path": "mcdl.data.Traffic", "init_args": {"name": name}} for name in ("hangzhou", "birmingham")},
 }
 CLASS_PATH = r"(\w+\.)+[A-Z_]\w*"
 

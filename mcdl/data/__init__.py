@@ -5,6 +5,8 @@ from mcdl.lazy import exports
 __getattr__, __dir__, __all__ = exports(
     __name__,
     {
+        "Affinity": "affinity",
+        "Coat": "coat",
         "DataModule": "base",
         "EntriesFile": "entries_file",
         "Images": "images",
@@ -13,5 +15,6 @@ __getattr__, __dir__, __all__ = exports(
         "MovieLens": "movielens",
         "Synthetic": "synthetic",
         "Tables": "tables",
+        "Traffic": "traffic",
     },
 )
