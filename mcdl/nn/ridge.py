@@ -4,11 +4,13 @@ Row i solves (P_i + Σ_j w_ij d_j d_jᵀ) x_i = b_i, where j runs over its entri
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from mcdl.nn.sparse import SparseMatrix
 
@@ -23,6 +25,11 @@ def offset_design(z: Tensor) -> Tensor:
 def offset_factors(x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     """(u, b, 1) and (v, 1, c) from x = (u, b) and z = (v, c). Their product is u·v + b + c."""
     return F.pad(x, (0, 1), value=1.0), torch.cat([offset_design(z), z[:, -1:]], 1)
+
+
+def right_side(values: SparseMatrix, weights: SparseMatrix, design: Tensor, offsets: Tensor) -> Tensor:
+    """b_i = Σ_j w_ij (y_ij − c_j) d_j (m, k), from the `values` w_ij y_ij and the columns' `offsets` c (n, 1)."""
+    return values @ design - weights @ (design * offsets)
 
 
 def block_size(x: Tensor) -> int:
@@ -111,19 +118,75 @@ def ridge(
     `precision` and `mean` broadcast to (m, k), and `weights` has one number per entry. It returns the solutions
     (m, k), and the Cholesky factors (m, k, k) of their systems, which carry no gradient.
     """
-    with torch.autocast(design.device.type, enabled=False):
-        design = design if design.dtype == torch.float64 else design.float()
-        precision = precision + design.new_zeros(targets.shape[0], design.shape[1])
-        weights = targets.to(design.device).mask.values if weights is None else weights
-        with torch.no_grad():
-            blocks = cholesky_blocks(targets.with_values(weights.detach()), design, precision[:, None])
-            factor = torch.cat([L.mT for _, L in blocks]).mT
-            x = substitute(factor, targets.with_values(weights * targets.values) @ design + precision * mean)
-        if torch.is_grad_enabled():
-            # A Newton step from the solution moves nothing, but its gradient is the solution's, at O(entries × k).
-            errors = targets.with_values(weights * (targets.values - targets.sample(x, design)))
-            x = x + substitute(factor, errors @ design + precision * (mean - x))
-    return x, factor
+    targets, design = targets.to(design.device), design if design.dtype == torch.float64 else design.float()
+    entries = WeightedEntries(targets, targets.mask if weights is None else targets.with_values(weights))
+    zeros, ones = design.new_zeros(targets.shape[0], design.shape[1]), design.new_ones(len(design), 1)
+    x, factors = entries.regress(design, 0 * ones, ones, precision + zeros, mean + zeros)
+    return x, torch.cat([factor.mT for _, factor in factors]).mT
+
+
+class WeightedEntries:
+    """Targets y_ij with weights w_ij, for any number of differentiable ridge regressions.
+
+    A regression keeps no number per entry for its backward pass, and makes its errors a block of rows at a time.
+    """
+
+    def __init__(self, entries: SparseMatrix, weights: SparseMatrix) -> None:
+        self.entries, self.weights = entries, weights
+        self.values = weights.with_values((weights.values * entries.values).detach())
+
+    @cached_property
+    def T(self) -> Self:
+        return type(self)(self.entries.T, self.weights.T)
+
+    def errors(self, u: Tensor, v: Tensor) -> Iterator[tuple[slice, SparseMatrix, SparseMatrix]]:
+        """For each block of rows: its place, its weights, and w_ij (y_ij − u_i·v_j), for u = (x, 1) and v = (d, c)."""
+        size = block_size(u[:, 1:])
+        for (rows, weights), (_, values) in zip(self.weights.blocks(size), self.values.blocks(size), strict=True):
+            fitted = weights.sample(u[rows], v)
+            yield rows, weights, weights.with_values(torch.addcmul(values.values, fitted, weights.values, value=-1))
+
+    def regress(
+        self, design: Tensor, offsets: Tensor, trust: Tensor, precision: Tensor, mean: Tensor
+    ) -> tuple[Tensor, list[tuple[slice, Tensor]]]:
+        """The x (m, k) that minimises Σ_j w_ij t_j (y_ij − c_j − x_i·d_j)² + Σ_a p_ia (x_ia − μ_ia)², and its factors.
+
+        The columns have a `design` d (n, k), `offsets` c (n, 1) and a `trust` t (n, 1).
+        """
+        with torch.autocast(design.device.type, enabled=False):
+            with torch.no_grad():
+                factors = list(cholesky_blocks(self.weights, design * trust.sqrt(), precision[:, None]))
+            inputs = torch.cat([design, offsets], 1), trust, precision, mean, self.entries.values, self.weights.values
+            return _Ridge.apply(self, factors, *inputs), factors
+
+
+class _Ridge(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, data: WeightedEntries, factors: list[tuple[slice, Tensor]], *inputs: Tensor) -> Tensor:
+        v, trust, precision, mean, _, _ = inputs
+        right = right_side(data.values, data.weights, v[:, :-1] * trust, v[:, -1:]) + precision * mean
+        x = torch.cat([substitute(factor, right[rows]) for rows, factor in factors])
+        ctx.data, ctx.factors = data, factors
+        ctx.save_for_backward(x, v, trust, precision, mean)
+        return x
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        # With g_i = A_i⁻¹ grad_i, this differentiates Σ w_ij t_j error_ij g_i·d_j + Σ g_i·p_i (μ_i − x_i) at fixed x.
+        x, v, trust, precision, mean = ctx.saved_tensors
+        g = torch.cat([substitute(factor, grad[rows]) for rows, factor in ctx.factors])
+        u, design, by_v, by_trust = F.pad(x, (0, 1), value=1.0), v[:, :-1], [], []
+        for cols, weights, errors in ctx.data.T.errors(v, u):
+            pull, slopes = errors @ g, weights.with_values(weights.sample(design[cols], g).mul_(weights.values))
+            by_trust.append((pull * design[cols]).sum(1, keepdim=True))
+            by_v.append(F.pad(pull, (0, 1)) - slopes @ u)
+        entries, by_values, by_weights = ctx.data.entries, None, None
+        if any(ctx.needs_input_grad[-2:]):
+            slope = entries.sample(g, design * trust)
+            by_values, by_weights = slope * ctx.data.weights.values, slope * (entries.values - entries.sample(u, v))
+        by_prior = g * (mean - x), g * precision
+        return None, None, trust * torch.cat(by_v), torch.cat(by_trust), *by_prior, by_values, by_weights
 
 
 @cache
