@@ -11,6 +11,7 @@ from mcdl.errors import InputError
 from mcdl.graphs import laplacian
 from mcdl.matrix.sides import Graph
 from mcdl.models.geometric.increment import Increment
+from mcdl.models.geometric.lstm import FusedStep, plain_step
 from mcdl.nn import CayleyFilter, ChebyshevFilter, MultiGraphFourier, make_filter
 from mcdl.nn.bases import CayleyBasis
 from mcdl.nn.filters import make_basis
@@ -195,7 +196,9 @@ def test_bad_graphs_and_zooms_are_named():
 @pytest.mark.parametrize(
     ("nodes", "context", "dtype"), [(7, 0, torch.float64), (7, 2, torch.float64), (3000, 2, torch.float32)]
 )
-def test_the_fused_increment_equals_stock_layers_in_values_and_gradients(nodes, context, dtype):
+@pytest.mark.parametrize("step", [FusedStep.apply, plain_step])
+def test_the_fused_and_the_plain_increment_equal_stock_layers(nodes, context, dtype, step, monkeypatch):
+    monkeypatch.setattr(FusedStep, "apply", step)
     layer, inputs = Increment(6, 8, 3, context).to(dtype), torch.randn(3, nodes, 6, dtype=dtype, requires_grad=True)
     layer.output.reset_parameters()
     bias = layer.bias(torch.randn(context, nodes, dtype=dtype) if context else None)

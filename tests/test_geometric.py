@@ -142,3 +142,14 @@ def test_chunks_of_nodes_change_no_prediction(monkeypatch):
         monkeypatch.setattr("mcdl.models.srmgcnn.NODES_PER_CHUNK", size)
         found.append(predictions(mcdl.fit("srmgcnn", train, max_steps=20, validation=0, accelerator="cpu"), test))
     np.testing.assert_allclose(*found, atol=1e-3)
+
+
+@pytest.mark.parametrize("cls", [SeparableRMGCNN, RMGCNN])
+def test_assigned_settings_give_the_same_fit_as_arguments(cls):
+    (train, test), changes, assigned = ratings(), {"start": "half", "steps": 1, "rank": 2}, cls(**SMALL)
+    for name, value in changes.items():
+        setattr(assigned, name, value)
+    found, expected = (
+        mcdl.fit(model, train, validation=0, max_steps=3) for model in (assigned, cls(**SMALL | changes))
+    )
+    np.testing.assert_allclose(predictions(found, test), predictions(expected, test), atol=1e-4)

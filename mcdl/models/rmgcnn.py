@@ -5,14 +5,14 @@ from typing import Any
 
 import psutil
 import torch
-from torch import Tensor, nn
+import torch.nn.functional as F
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork
 from mcdl.models.geometric.increment import Increment
-from mcdl.models.geometric.initialization import joined
 from mcdl.models.geometric.lstm import State
 from mcdl.nn.bases import CayleyBasis, Expansion
 from mcdl.nn.chebyshev import series_length
@@ -27,12 +27,16 @@ MAX_KEPT_CHUNKS = 16
 class RMGCNN(DiffusionNetwork):
     """The recurrent multi-graph CNN (Monti, Bronstein and Bresson, 2017), which diffuses all of X (m, n).
 
-    In each step, Σ_jk θ_jk f_j(L_r) X f_k(L_c) gives every cell `features` numbers, and an LSTM shared by all cells
-    turns them into a small change of X. The loss is the squared error of the last X on observed entries, plus
-    `smoothness` · (tr XᵀL_r X + tr X L_c Xᵀ). Time and memory grow as m · n.
+    In each step, a filter on both graphs gives features (m, n, features), and an LSTM that all cells share turns them
+    into an increment:
 
-    Unless `start` is "half", X starts from low-rank factors, and the filter also reads X's errors on the entries that
-    those factors saw. `DiffusionNetwork` describes the other arguments.
+        X ← X + tanh(Linear(LSTM(ReLU(Σ_jk θ_jk f_j(L_r) X f_k(L_c)))))
+
+    AdamW minimises the mean squared error of the last X, plus `smoothness` · (tr XᵀL_r X + tr X L_c Xᵀ). Time and
+    memory grow as m · n.
+
+    With cross-fitting, the increment is divided by `steps`, X starts from low-rank factors, and the filter also reads
+    X's errors on the entries that those factors saw.
 
     Args:
         max_gib: Refuse to train if that would need more memory than this, or more than is free.
@@ -41,8 +45,6 @@ class RMGCNN(DiffusionNetwork):
     recurrent = True
     recompute = False
     search_space = {"steps": [2, 4, 6], "order": [3, 4, 5], "features": [8, 16, 32], "lr": (1e-3, 3e-2)}
-    row_starts: Tensor
-    col_starts: Tensor
 
     def __init__(
         self,
@@ -55,7 +57,7 @@ class RMGCNN(DiffusionNetwork):
         **kwargs: Any,
     ) -> None:
         super().__init__(rank, steps, order, features, filter, **kwargs)
-        self.max_gib, self.channels = max_gib, 1 if self.as_published else 2
+        self.max_gib = max_gib
 
     def memory(self, shape: tuple[int, int], recompute: bool = True, cpu: bool = True) -> int:
         """Roughly the bytes that a training step needs, with or without recomputing each diffusion step."""
@@ -64,10 +66,10 @@ class RMGCNN(DiffusionNetwork):
         if isinstance(basis, CayleyBasis):
             saved += self.order * basis.iterations if basis.solver == "jacobi" else series_length(2, self.order - 1)
         state = 2 * self.features * self.recurrent + 8
-        step = saved * (basis.terms + 1) * self.channels + state
+        step = saved * (basis.terms + 1) * self.scheme.channels + state
         if not cpu or cells <= MAX_KEPT_CHUNKS * CELLS_PER_CHUNK:
             step += (14 if self.recurrent else 3) * self.features
-        gradients = 3 * basis.terms**2 * self.channels + state
+        gradients = 3 * basis.terms**2 * self.scheme.channels + state
         kept = step + (state if recompute else step) * (self.steps - 1) + gradients
         return 4 * cells * (10 + (kept if self.steps else 0))
 
@@ -87,52 +89,37 @@ class RMGCNN(DiffusionNetwork):
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
-        if not self.as_published:
-            row, col = self.cross_fitted_starts()
-            self.register_buffer("row_starts", row)
-            self.register_buffer("col_starts", col)
-        self.gain = nn.Parameter(torch.ones(1 if self.as_published else 1 + self.rank))
+        self.scheme.build_matrix(self)
         if self.steps:
-            terms = self.row_side.basis.terms * self.col_side.basis.terms * self.channels
+            terms = self.row_side.basis.terms * self.col_side.basis.terms * self.scheme.channels
             self.increment = Increment(terms, self.features, 1, recurrent=self.recurrent)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """X and an identity, so that the base computes X only once for any number of predictions."""
-        x = self._output(self._trajectory(-1)[-1])
+        x = self.scheme.output_matrix(self, self._trajectory(-1)[-1])
         identity = torch.eye(min(x.shape), device=x.device)
         return (x, identity) if x.shape[1] == len(identity) else (identity, x.T.contiguous())
 
     def loss(self, batch: Entries) -> Tensor:
-        fold = self.draw_fold()
+        fold, targets = self.scheme.draw_targets(self, batch)
         x = self._trajectory(fold)[-1]
-        loss = self.error(x[batch.rows, batch.cols], batch.values, fold)
+        loss = F.mse_loss(self.scheme.output_matrix(self, x)[targets.rows, targets.cols], targets.values)
         if self.smoothness:
             loss = loss + self.smoothness * (self.row_side.energy(x) + self.col_side.energy(x.T))
         return loss
 
     def matrices(self, rows: Tensor, cols: Tensor) -> Iterator[Tensor]:
-        return (self._output(x)[rows][:, cols] for x in self._trajectory(-1))
-
-    def _output(self, x: Tensor) -> Tensor:
-        scale, shift = self.stretch(x[self.entries.rows, self.entries.cols]) if self.as_published else (1, 0)
-        return scale * x + shift
+        return (self.scheme.output_matrix(self, x)[rows][:, cols] for x in self._trajectory(-1))
 
     def _trajectory(self, fold: int) -> list[Tensor]:
-        """X at the start and after each step, without seeing one fold's entries; -1 sees all."""
-        entries = self.entries.to(self.device)
+        """X initially and after each step, without seeing one fold's entries; -1 sees all."""
         with torch.autocast(self.device.type, enabled=False):
-            if self.as_published:
-                x = self.gain * self.first_half().to_dense()
-            else:
-                u, v = joined(self.row_starts[fold] * self.gain, self.col_starts[fold])
-                x, values = u @ v.T, entries.to_dense()
-                seen = entries.with_values((self.fold.int() != fold) * (x.numel() / len(entries)) ** 0.5).to_dense()
+            x, signal = self.scheme.initial_matrix(self, fold)
             path, expansions = [x], (self.row_side.expansion(), self.col_side.expansion())
             states: list[State | None] = []
             for _ in range(self.steps):
-                signal = x[None] if self.as_published else torch.stack([x, seen * (values - x)])
-                change, states = _call(self.recompute, self._step, signal, states, *expansions)
-                path.append(x := torch.add(x, change, alpha=self.stride))
+                change, states = _call(self.recompute, self._step, signal(x), states, *expansions)
+                path.append(x := torch.add(x, change, alpha=self.scheme.step_size(self)))
         return path
 
     def _step(
@@ -151,9 +138,15 @@ class RMGCNN(DiffusionNetwork):
 
 
 class MGCNN(RMGCNN):
-    """The multi-graph CNN without recurrence: X + Linear(ReLU(Σ_jk θ_jk f_j(L_r) X f_k(L_c))), in one pass.
+    """The multi-graph CNN without recurrence, after Monti, Bronstein and Bresson (2017).
 
-    It takes `RMGCNN`'s arguments, and `steps` is 1, or 0 to keep only the start.
+    It has `RMGCNN`'s objective and initialisation, and makes one pass over X (m, n):
+
+        X ← X + Linear(ReLU(Σ_jk θ_jk f_j(L_r) X f_k(L_c)))
+
+    Args:
+        steps: 1, or 0 to keep only the initialisation.
+        features: The width of the convolution.
     """
 
     recurrent = False

@@ -11,26 +11,28 @@ from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork, GraphSide
 from mcdl.models.geometric.increment import Increment
-from mcdl.models.geometric.initialization import joined, pattern_features, subset, svd_factors
 from mcdl.nn.filters import FilterKind
-from mcdl.nn.sparse import Entries, SparseMatrix
+from mcdl.nn.sparse import Entries
 
-PATTERN_VECTORS = 8
 NODES_PER_CHUNK = 2**13  # so that the LSTM's gates stay in a CPU's cache
 
 
 class SeparableRMGCNN(DiffusionNetwork):
-    """sRMGCNN (Monti, Bronstein and Bresson, 2017): X = W Hᵀ, with each factor diffused on its own graph.
+    """The separable recurrent multi-graph CNN, sRMGCNN (Monti, Bronstein and Bresson, 2017).
 
-    In each step, a graph filter turns W (m, rank) into features (m, features), and an LSTM turns those into a small
-    change of W; H (n, rank) likewise. The loss is the squared error of the last W Hᵀ on observed entries, plus
-    `smoothness` · (tr WᵀL_r W + tr HᵀL_c H). Time and memory are linear in the nodes, edges and entries.
+    X = W Hᵀ, and each factor diffuses on its own graph. In each step, a graph filter turns W (m, rank) into features
+    (m, features), and an LSTM that all rows share turns those into an increment. H (n, rank) moves likewise.
 
-    Unless `start` is "half", each side has an offset as one more channel, and the filter also reads what the positions
-    of a node's entries say about it. `DiffusionNetwork` describes the other arguments.
+        W ← W + tanh(Linear(LSTM(ReLU(Σ_j f_j(L_r) W Θ_j))))
+
+    AdamW minimises the mean squared error of the last W Hᵀ, plus `smoothness` · (tr WᵀL_r W + tr HᵀL_c H). Time and
+    memory are linear in the nodes, edges and entries.
+
+    With cross-fitting, the increment is divided by `steps`, each side has an offset as one more channel, and the
+    network also reads features of the positions of a node's entries.
 
     Args:
-        dropout: The chance that training hides each of those position features.
+        dropout: The dropout rate on those position features.
     """
 
     search_space = {
@@ -58,69 +60,53 @@ class SeparableRMGCNN(DiffusionNetwork):
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
-        self._hidden: list[SparseMatrix] = []  # each fold's entries, from the first step on
-        if self.as_published:
-            starts = [x[None] for x in svd_factors(self.first_half(), self.rank)]
-            contexts = [x.new_ones(x.shape[1], 0) for x in starts]
-        else:
-            starts = list(self.cross_fitted_starts())
-            contexts = list(pattern_features(self.entries, PATTERN_VECTORS))
-        sides = self.row_side, self.col_side
-        self.w, self.h = (_Factor(*parts, self) for parts in zip(starts, contexts, sides, strict=True))
+        parts = self.scheme.initial_factors(self), self.scheme.node_features(self), (self.row_side, self.col_side)
+        self.w, self.h = (_Factor(*side, self) for side in zip(*parts, strict=True))
 
     def factors(self) -> tuple[Tensor, Tensor]:
-        return self._product_form(*self._trajectory(-1)[-1])
+        return self.scheme.output_factors(self, *self._trajectory(-1)[-1])
 
     def loss(self, batch: Entries) -> Tensor:
-        fold = self.draw_fold()
+        fold, targets = self.scheme.draw_targets(self, batch)
         w, h = self._trajectory(fold)[-1]
-        if self.as_published:
-            loss = self.error(batch.sample(w, h), batch.values, fold)
-        else:
-            self._hidden = self._hidden or [subset(batch, self.fold == k) for k in range(self.fold_count)]
-            loss = self._hidden[fold].squared_error(*joined(w, h)) / len(self._hidden[fold])
+        loss = self.scheme.factor_loss(w, h, targets)
         if self.smoothness:
             loss = loss + self.smoothness * (self.row_side.energy(w) + self.col_side.energy(h))
         return loss
 
     def matrices(self, rows: Tensor, cols: Tensor) -> Iterator[Tensor]:
         for w, h in self._trajectory(-1):
-            u, v = self._product_form(w, h)
+            u, v = self.scheme.output_factors(self, w, h)
             yield u[rows] @ v[cols].T
 
-    def _trajectory(self, start: int) -> list[tuple[Tensor, Tensor]]:
+    def _trajectory(self, fold: int) -> list[tuple[Tensor, Tensor]]:
+        """W and H initially and after each step, without seeing one fold's entries; -1 sees all."""
         with torch.autocast(self.device.type, enabled=False):
-            return list(zip(self.w(self.row_side, start), self.h(self.col_side, start), strict=True))
-
-    def _product_form(self, w: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.as_published:
-            return joined(w, h)
-        scale, shift = self.stretch(self.entries.sample(w, h))
-        return torch.cat([scale * w, shift.expand(len(w), 1)], 1), F.pad(h, (0, 1), value=1.0)
+            return list(zip(self.w(self.row_side, fold), self.h(self.col_side, fold), strict=True))
 
 
 class _Factor(nn.Module):
-    """W or H: its starts (k, size, channels), and the network that moves it."""
+    """W or H: its initial values `starts` (initialisations, size, channels), and the network that moves it."""
 
     starts: Tensor
     context: Tensor
 
-    def __init__(self, starts: Tensor, context: Tensor, side: GraphSide, model: SeparableRMGCNN) -> None:
+    def __init__(self, initial: Tensor, context: Tensor, side: GraphSide, model: SeparableRMGCNN) -> None:
         super().__init__()
-        self.steps, self.stride, self.dropout = model.steps, model.stride, model.dropout
-        channels = starts.shape[2]
-        self.register_buffer("starts", starts)
+        self.steps, self.step_size, self.dropout = model.steps, model.scheme.step_size(model), model.dropout
+        channels = initial.shape[2]
+        self.register_buffer("starts", initial)
         self.register_buffer("context", context.T.contiguous())
         self.gain = nn.Parameter(torch.ones(channels))
         self.free, self.increment = None, None
-        if model.as_published and not side.has_edges:  # the paper learns such a factor directly
-            self.free = nn.Parameter(torch.zeros_like(starts[0]))
+        if model.scheme.learns_factors_without_graph and not side.has_edges:
+            self.free = nn.Parameter(torch.zeros_like(initial[0]))
         elif self.steps:
             self.increment = Increment(side.basis.terms * channels, model.features, channels, context.shape[1])
 
-    def forward(self, side: GraphSide, start: int) -> list[Tensor]:
-        """The factor at the start and after each step."""
-        x = self.starts[start] * self.gain
+    def forward(self, side: GraphSide, fold: int) -> list[Tensor]:
+        """The factor initially and after each step."""
+        x = self.starts[fold] * self.gain
         if self.increment is None:
             return [x if self.free is None else x + self.free] * (self.steps + 1)
         expand, path = side.expansion(), [x]
@@ -132,5 +118,5 @@ class _Factor(nn.Module):
             terms = expand(x).flatten(1)
             chunks = terms.split([bias.shape[1] for bias in biases]) if count > 1 else [terms]
             changes, states = zip(*map(self.increment, chunks, biases, states), strict=True)
-            path.append(x := torch.add(x, torch.cat(changes) if count > 1 else changes[0], alpha=self.stride))
+            path.append(x := torch.add(x, torch.cat(changes) if count > 1 else changes[0], alpha=self.step_size))
         return path

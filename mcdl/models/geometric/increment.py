@@ -9,7 +9,7 @@ from mcdl.models.geometric.lstm import FusedStep, State
 class Increment(nn.Module):
     """tanh(Linear(LSTM(ReLU(Linear(terms))))), with the same weights at every node or cell (Monti et al., 2017).
 
-    The last layer starts at zero, so an untrained network leaves its start as it is.
+    The last layer starts at zero, so an untrained network leaves its input as it is.
 
     Args:
         terms: The number of inputs: every function of the basis, on every channel.

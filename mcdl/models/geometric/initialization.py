@@ -1,6 +1,6 @@
-"""Where a diffusion starts: low-rank factors, fitted without the entries that it is then trained to predict.
+"""A diffusion's initialisation: low-rank factors, fitted without the entries that it is then trained to predict.
 
-A start for one side is (size, 1 + rank): channel 0 is an offset, and the others are factors.
+One side's embedding is (size, 1 + rank): channel 0 is an offset, and the others are factors.
 """
 
 import math
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcdl.nn.biases import Biases
-from mcdl.nn.ridge import offset_factors, solve
+from mcdl.nn.ridge import offset_factors, right_side, solve
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import truncated_svd
 
@@ -37,19 +37,19 @@ def joined(w: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def cross_fitted(entries: SparseMatrix, rank: int, fold: Tensor, folds: int) -> tuple[Tensor, Tensor]:
-    """The rows' starts (folds + 1, m, 1 + rank), and the columns'.
+    """The rows' initial embeddings (folds + 1, m, 1 + rank), and the columns'.
 
-    Start k is fitted without the entries whose `fold` is k, and the last with all. All are rotated to match the last.
+    Fit k leaves out the entries whose `fold` is k, and the last has them all. All are rotated to match the last.
     """
     biases = Biases.fit(entries)
     strength = _best_strength(entries, fold < max(1, folds // 5), rank, biases)
     whole = torch.cat(_Factorization(entries, rank, biases).fit(strength))
-    starts = []
+    fits = []
     for k in range(folds):
-        start = torch.cat(_Factorization(subset(entries, fold != k), rank, biases).fit(strength))
-        u, _, vt = torch.linalg.svd(start[:, 1:].T @ whole[:, 1:])
-        starts.append(torch.cat([start[:, :1], start[:, 1:] @ (u @ vt)], 1))
-    row, col = torch.stack([*starts, whole]).split(list(entries.shape), 1)
+        fit = torch.cat(_Factorization(subset(entries, fold != k), rank, biases).fit(strength))
+        u, _, vt = torch.linalg.svd(fit[:, 1:].T @ whole[:, 1:])
+        fits.append(torch.cat([fit[:, :1], fit[:, 1:] @ (u @ vt)], 1))
+    row, col = torch.stack([*fits, whole]).split(list(entries.shape), 1)
     return row.contiguous(), col.contiguous()
 
 
@@ -81,8 +81,9 @@ class _Factorization:
         def fitted(entries: SparseMatrix, other: Tensor, offset_penalty: Tensor) -> Tensor:
             design = F.pad(other[:, 1:], (1, 0), value=1.0)
             penalties = torch.cat([offset_penalty[None].clamp(min=1e-3), strength * self.unit])
-            right = entries @ design - entries.mask @ (design * other[:, :1])
-            return solve(entries.mask, design, penalties.diag(), right)
+            return solve(
+                entries.mask, design, penalties.diag(), right_side(entries, entries.mask, design, other[:, :1])
+            )
 
         h = self.columns
         with torch.no_grad():

@@ -17,14 +17,24 @@ aten = torch.ops.aten
 _sigmoid_backward, _tanh_backward = aten.sigmoid_backward.grad_input, aten.tanh_backward.grad_input
 
 
-class FusedStep(torch.autograd.Function):
-    """From x (n, a) to the output (b, n) and the next hidden and cell states (f, n).
+def plain_step(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """From x (n, a) to the output (b, n) and the next hidden and cell states (f, n). `FusedStep.apply` equals this.
 
-    `apply` takes x; the ReLU layer's weight (f, a) and bias (f, 1 or n); the states, which are None at first; the
-    LSTM's weight (4f, 1 + 2f); and the tanh layer's weight (b, f) and bias (b,). The LSTM weight's columns multiply 1,
-    the features and the hidden state. Its rows give the input gate, the output gate, twice the candidate's argument,
-    and the forget gate.
+    It takes x; the ReLU layer's weight (f, a) and bias (f, 1 or n); the states, which are None at first; the LSTM's
+    weight (4f, 1 + 2f); and the tanh layer's weight (b, f) and bias (b,).
     """
+    x, first, bias, hidden, cell, weight, last, last_bias = arguments
+    features = (first @ x.T + bias).relu()
+    if cell is None:
+        hidden = cell = torch.zeros_like(features)
+    enter, leave, candidate, forget = (weight @ torch.cat([torch.ones_like(features[:1]), features, hidden])).chunk(4)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * (candidate / 2).tanh()
+    hidden = leave.sigmoid() * cell.tanh()
+    return (last @ hidden + last_bias[:, None]).tanh(), hidden, cell
+
+
+class FusedStep(torch.autograd.Function):
+    """`plain_step`, in less time and memory."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:

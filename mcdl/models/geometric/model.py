@@ -1,4 +1,4 @@
-"""What the multi-graph networks share: their graphs, their starts, and the matrix after each diffusion step."""
+"""What the multi-graph networks share: their graphs, their scheme, and the matrix after each diffusion step."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,7 +13,7 @@ from mcdl.graphs import knn_graph, laplacian
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.sides import Graph
 from mcdl.models.base import Completer, Stats
-from mcdl.models.geometric.initialization import cross_fitted
+from mcdl.models.geometric.schemes import SCHEMES, CrossFitting, Published
 from mcdl.nn.bases import Expansion
 from mcdl.nn.filters import make_basis
 from mcdl.nn.sparse import SparseMatrix
@@ -54,24 +54,24 @@ class GraphSide(nn.Module):
 
 
 class DiffusionNetwork(Completer):
-    """The base of the networks that improve a first guess at the matrix in small, graph-filtered steps.
+    """The base of the networks that improve an initial matrix in small, graph-filtered steps.
 
     Args:
-        rank: The number of factors in the start.
-        steps: The number of diffusion steps. With 0, only the start and its scale remain.
-        order: The number of coefficients in each filter.
+        rank: The number of factors in the initialisation.
+        steps: The number of diffusion steps. With 0, only the initialisation and its learned scale remain.
+        order: The number of coefficients in each filter: one more than its degree, as `ChebConv`'s `K`.
         features: The width of the convolution and of the LSTM.
-        filter: "chebyshev", "cayley", "cayley-exact" or "cayley-jacobi".
-        start: "half" is the paper's: one start from a random half of the entries, and a loss on them all. "folds"
-            fits offsets and factors once without each fold. A training step takes one such start and its loss on that
-            fold, and predictions start from all entries.
-        folds: The number of folds.
+        filter: The spectral filter: "chebyshev", "cayley", "cayley-exact" or "cayley-jacobi".
+        start: The initialisation. "half" is the paper's: a random half of the entries, with the loss on them all.
+            "folds" is cross-fitting: offsets and factors are fitted once without each fold, and a training step takes
+            one such fit and its loss on that fold. Predictions then start from all entries.
+        folds: The number of folds, for cross-fitting.
         smoothness: The weight of the Dirichlet energies in the loss.
     """
 
     feed = "all"
     fold: Tensor
-    _loading = False
+    is_loading = False
 
     def __init__(
         self,
@@ -89,54 +89,39 @@ class DiffusionNetwork(Completer):
         require(min(rank, order, features) >= 1, "rank, order and features must be at least 1")
         require(min(steps, smoothness) >= 0, "steps and smoothness must not be negative")
         require(2 <= folds <= 100, f"folds must be from 2 to 100, got {folds}")
-        require_choice("start", start, ("folds", "half"))
+        require_choice("start", start, SCHEMES)
         make_basis(filter, order)
         self.rank, self.steps, self.order, self.features, self.filter = rank, steps, order, features, filter
         self.start, self.folds, self.smoothness = start, folds, smoothness
 
     @property
-    def fold_count(self) -> int:
-        return 2 if self.as_published else self.folds
-
-    @property
-    def as_published(self) -> bool:
-        return self.start == "half"
-
-    @property
-    def stride(self) -> float:
-        return 1.0 if self.as_published else 1 / max(1, self.steps)
+    def scheme(self) -> Published | CrossFitting:
+        require_choice("start", self.start, SCHEMES)
+        return SCHEMES[self.start]
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        return {"scaling": "uncentred"} if self.as_published else {}
+        return dict(self.scheme.defaults)
 
     def build(self, matrix: PartialMatrix) -> None:
         kind, order = (self.filter, self.order) if self.steps else ("chebyshev", 1)
         self.row_side = GraphSide(matrix.row_graph, matrix.row_features, matrix.shape[0], kind, order)
         self.col_side = GraphSide(matrix.col_graph, matrix.col_features, matrix.shape[1], kind, order)
-        self.register_buffer("fold", (torch.randperm(len(matrix)) % self.fold_count).to(torch.uint8))
-
-    def cross_fitted_starts(self) -> tuple[Tensor, Tensor]:
-        """The starts of the rows and of the columns. They are not fitted when a checkpoint is about to fill them."""
-        if self._loading:
-            m, n = self.entries.shape
-            return torch.zeros(self.fold_count + 1, m, 1 + self.rank), torch.zeros(
-                self.fold_count + 1, n, 1 + self.rank
-            )
-        return cross_fitted(self.entries, self.rank, self.fold, self.fold_count)
+        self.register_buffer("fold", (torch.randperm(len(matrix)) % self.scheme.fold_count(self)).to(torch.uint8))
+        self.fold_entries: list[SparseMatrix] = []  # cut at the first training step
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._loading = True
+        self.is_loading = True
         try:
             super().on_load_checkpoint(checkpoint)
         finally:
-            self._loading = False
+            self.is_loading = False
 
     def matrices(self, rows: Tensor, cols: Tensor) -> Iterator[Tensor]:
-        """The standardised block of the given rows and columns, at the start and after each step."""
+        """The standardised block of the given rows and columns, initially and after each step."""
         raise NotImplementedError
 
     def diffusion(self, rows: Any = None, cols: Any = None) -> np.ndarray:
-        """(steps + 1, rows, cols) the matrix at the start and after each diffusion step, in the user's units.
+        """(steps + 1, rows, cols) the matrix initially and after each diffusion step, in the user's units.
 
         `rows` and `cols` are the labels of a block; by default, all labels.
         """
@@ -151,29 +136,3 @@ class DiffusionNetwork(Completer):
             return torch.stack(
                 [self.restore(x, indices[1], indices[0][:, None]).cpu() for x in self.matrices(*indices)]
             ).numpy()
-
-    def draw_fold(self) -> int:
-        """The fold that this training step hides. It is drawn on the host, whatever the device."""
-        return -1 if self.as_published else int(torch.randint(min(self.fold_count, len(self.fold)), (), device="cpu"))
-
-    def error(self, predictions: Tensor, values: Tensor, fold: int) -> Tensor:
-        """The mean squared error on the entries of a fold, or on all entries as in the paper."""
-        if self.as_published:
-            scale, shift = self.stretch(predictions)
-            return (scale * predictions + shift - values).square().mean()
-        hidden = self.fold == fold
-        return ((predictions - values).square() * hidden).sum() / hidden.sum()
-
-    def stretch(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
-        """The scale and shift that give the training entries' predictions the range of their values.
-
-        The authors' code does this to its output, and trains through it.
-        """
-        low, high = self.entries.to(predictions.device).values.aminmax()
-        scale = (high - low) / (predictions.max() - predictions.min()).clamp(min=1e-6)
-        return scale, low - scale * predictions.min()
-
-    def first_half(self) -> SparseMatrix:
-        """The entries that the paper starts from, on its scale of up to five stars, with zeros for the others."""
-        values = self.entries.to(self.fold.device).values
-        return self.entries.with_values(values * (self.fold == 0) * 5 / values.abs().max().clamp(min=1e-6))
