@@ -50,7 +50,7 @@ def collect(source: Iterator[Record], form: str, separator: str = "") -> Sheet:
             cells = cells[:width] + [""] * (width - len(cells))
         lines.append(line)
         flat += cells
-        if len(flat) >= 2**16 and len(flat) >= 100 * width:
+        if len(flat) >= 2**14 and len(flat) >= 100 * width:
             chunks.append([pa.array(flat[k::width], pa.string()) for k in range(width)])
             flat.clear()
     chunks.append([pa.array(flat[k::width], pa.string()) for k in range(width)])
@@ -76,9 +76,8 @@ def _start(head: list[Record]) -> int:
     usual = (k for k in worded if columns.is_header(rows[k]) and sum(count >= counts[k] for count in counts[:k]) < 6)
     full = (k for k in worded if counts[k] == widest > 2 and k in content and end < len(rows))
     after_gap = (k for k in gaps if 0 < max(counts[:k]) <= 2 < counts[k])
-    return next(
-        chain(usual, full, after_gap, (k for k in content if counts[k] >= min(2, widest) or has_number(rows[k])))
-    )
+    first = (k for k in content if counts[k] >= min(2, widest) or has_number(rows[k]))
+    return next(chain(usual, full, after_gap, first))
 
 
 def records(sheet: Sheet, names: Sequence[Any] = (), known: pd.Index | None = None, strangers: bool = False) -> Sheet:
@@ -94,21 +93,19 @@ def records(sheet: Sheet, names: Sequence[Any] = (), known: pd.Index | None = No
     require(len(sheet), "it is empty")
     sheet = sheet[np.arange(len(sheet)) != 1] if sheet.is_rule(1) else sheet
     first, second = sheet.record(0), sheet.record(1)
-    if known is None:  # an entry has a number for its value; if that is missing or mistyped, its labels come again
-        seen = [
-            pc.index(column[1 : 10**5], cell).as_py() >= 0
-            for column, cell in zip(sheet.cells[:2], first, strict=False)
-            if cell
-        ]
+    # Data is told from a header by its labels: the matrix knows them, or they come again further down.
+    if known is None:
+        seen = [pc.index(sheet.cells[k][1 : 10**5], cell).as_py() >= 0 for k, cell in enumerate(first[:2]) if cell]
     else:
         seen = list(respell(tidy(pa.array(first[:2])), known).isin(known.astype("str")))
     given = {columns.plain(name) for name in names if name and not str(name).isdigit()} & {*map(columns.plain, first)}
     if [cell for cell in first if cell] == list(map(str, range(len(first) - (not first[0])))):  # pandas's numbering
-        header = not first[0] or (len(first) > 1 and not all(has_number([cell]) for cell in second[:2]))
+        above_words = len(first) > 1 and not all(has_number([cell]) for cell in second[:2])
+        header = not first[0] or (above_words and (known is None or not all(seen)))
     elif columns.is_header(first) or given:
         header = not (all(seen) and (known is not None or has_number(first)))
     elif known is not None and (columns.is_usual(first[0]) or first[0].lower() == "id"):
-        header = not seen[0]
+        header = not (any(seen) if strangers else seen[0])  # the other names may be numbers
     else:
         unlike = has_number(second) if strangers else len(first) != 3 or first[2] not in ABSENT
         header = not any(seen) and not has_number(first) and (unlike or any(map(columns.is_usual, first)))

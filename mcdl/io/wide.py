@@ -23,9 +23,8 @@ from mcdl.matrix import columns
 TYPES = ("number", "boolean", "key", "text")
 HEADINGS = {"number": "numbers", "boolean": "booleans", "key": "keys, passed through", "text": "text, passed through"}
 HEADINGS["empty"] = "left empty, with no value to learn from"
-KEY = re.compile(
-    f"{columns.ID}|index|unnamed 0|(subject|patient|participant|account|user|customer|phone)( ?(id|no|number))?"
-)
+PEOPLE = "subject|patient|participant|account|user|customer|phone"
+KEY = re.compile(f"{columns.ID}|index|unnamed 0|({PEOPLE})( ?(id|no|number))?")
 CODE = r"^\s*(0\d\d+|-?\d{16,})\s*$"  # a float would lose its leading zeros or its last digits
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
@@ -62,25 +61,22 @@ class Table:
         else:
             texts = map(from_spreadsheet, sheet.cells)
             parts = [(_retyped(c) if typed else c).to_pandas(integer_object_nulls=True) for c in texts]
-        for place, k in enumerate(self.numbers):
-            gaps = self.numbers[k].isna().to_numpy()
-            rows, new = self.numbers.index[gaps], cells[gaps, place]
-            if not typed:
+        for place, (k, values) in enumerate([*self.numbers.items(), *self.booleans.items()]):
+            gaps = values.isna().to_numpy()
+            new, part = cells[gaps, place], parts[k].copy()
+            if k in self.booleans:  # a true or a false cell is copied, and with it its spelling and its type
+                new = part.array[np.where(new > 0.5, values.idxmax(), values.idxmin())]
+            elif not typed:
                 text = pc.replace_substring_regex(pa.array(new).cast(pa.string()), formats.THREE_DECIMALS, r"\10")
                 new = pc.replace_substring(text, ".", self.decimal).to_pandas().array
-            elif stored is not None and (suffix == ".xlsx" or parts[k].dtype.kind == "f"):
-                parts[k] = parts[k].astype(object) if suffix == ".xlsx" else parts[k].copy()
-            elif gaps.any() or (stored is None and parts[k].dtype.kind != "i"):
-                parts[k] = pd.Series(sheet.parse([k], ABSENT).values[0])
-                parts[k].iloc[self.numbers.index] = self.numbers[k].to_numpy()
+            elif stored is not None and suffix == ".xlsx":
+                part = part.astype(object)
+            elif part.dtype.kind != "f" and (gaps.any() or (stored is None and part.dtype.kind != "i")):
+                part = pd.Series(sheet.parse([k], ABSENT).values[0])
+                part.iloc[values.index] = values.to_numpy()
             if gaps.any():
-                parts[k] = parts[k].copy()
-                parts[k].iloc[rows] = new
-        for place, (k, truth) in enumerate(self.booleans.items(), self.numbers.shape[1]):
-            gaps = truth.isna().to_numpy()  # each copies a true or a false cell, and so its spelling and its type
-            models = np.where(cells[gaps, place] > 0.5, truth.idxmax(), truth.idxmin())
-            parts[k] = parts[k].copy()
-            parts[k].iloc[truth.index[gaps]] = parts[k].array[models]
+                part.iloc[values.index[gaps]] = new
+            parts[k] = part
         frame = pd.concat(parts, axis=1).set_axis(sheet.names or range(len(parts)), axis=1)
         if stored is not None and suffix == ".parquet":
             frame.columns, frame.attrs = stored.columns, stored.attrs
@@ -98,11 +94,8 @@ def read_table(path: PathLike, types: Mapping[str, str] | None = None, **options
         keys = [k for k in every if given.get(k) == "key" or (k not in given and is_key(sheet, k))]
         among = sorted({k for k in every if given.get(k, "number") == "number"} - {*keys})
         numbers, decimal = numeric_columns(sheet, among, ", or pass the column through with --keep")
-        found = (
-            dict.fromkeys(keys, "key")
-            | dict.fromkeys(numbers, "number")
-            | {k: "text" for k in given if given[k] == "text"}
-        )
+        found = dict.fromkeys(keys, "key") | dict.fromkeys(numbers, "number")
+        found |= {k: "text" for k in given if given[k] == "text"}
         truths: dict[int, pd.Series] = {}
         for k in (k for k in every if k not in found):
             words = pc.utf8_trim_whitespace(sheet.cells[k]).to_pandas()
