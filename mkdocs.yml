@@ -24,12 +24,15 @@ nav:
       - tuning.md
       - wandb.md
   - api.md
+exclude_docs: "*.py*"
+hooks: [docs/reference.py]
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
           options:
+            extensions: ["docs/reference.py:InheritedSettings"]
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -1,4 +1,4 @@
-"""The guides' titled code blocks are written to files, and their shell commands are run."""
+"""The guides' titled code blocks are written to files, their shell commands are run, and so is their other code."""
 
 import re
 import runpy
@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import mcdl
 from mcdl.cli import main
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -49,3 +50,29 @@ def test_a_new_model_is_benchmarked_in_forty_lines(follow):
 def test_a_new_data_module_is_benchmarked(follow):
     rmse = follow("datasets.md")
     assert rmse["softimpute"] < 0.3 * rmse["bias"]
+
+
+def run_code(page):
+    """Run a page's untitled code blocks in order, and return the names that they leave."""
+    names = {"__name__": Path(page).stem, "mcdl": mcdl}
+    for code in re.findall(r"```python\n(.+?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL):
+        exec(code, names)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("page", "holds"),
+    [
+        ("python.md", "model.step_count == 60 and model.lr == 0.001 and not wider.is_built"),
+        ("new-model.md", "min(m.selection['auroc'] for m in (logistic, sampled, alternated)) > 0.85"),
+        ("autoencoders.md", "codes.shape == (178, 2)"),
+        ("geometric.md", "len(model.diffusion()) == model.steps + 1"),
+        ("solvers.md", "model.predict(1, [0, 1, 2]).round(2).tolist() == [1, 2, 3]"),
+        ("tables.md", "codes.shape == (178, 3) and filled.notna().all(axis=None)"),
+        ("images.md", "model.encode(pixels[:2]).shape == (2, 64)"),
+    ],
+    ids=lambda text: text if text.endswith(".md") else "",
+)
+def test_the_code_of_a_page_does_what_it_says(page, holds, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert eval(holds, run_code(page))

@@ -67,6 +67,7 @@ class DiffusionNetwork(Completer):
             one such fit and its loss on that fold. Predictions then start from all entries.
         folds: The number of folds, for cross-fitting.
         smoothness: The weight of the Dirichlet energies in the loss.
+        batch_size: Not used, since every step diffuses the whole graph.
     """
 
     feed = "all"
