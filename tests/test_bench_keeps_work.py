@@ -100,6 +100,14 @@ def test_a_folder_of_the_first_release_takes_new_runs_and_loses_nothing():
     assert sorted(pd.read_csv("results/results.csv").model) == ["bias", "mean"]
 
 
+def test_a_report_passes_over_another_tool_s_runs_but_not_a_damaged_one(capsys):
+    bench.run("own.Small", "bias", out="out")
+    Path("out/runs/own.Small/args.json").write_text('{"lr": 1}')
+    assert mcdl("report out") == 0
+    Path("out/runs/own.Small/bias-0.json").write_text("")
+    assert mcdl("report out") == 1 and "bias-0.json is damaged" in capsys.readouterr().err
+
+
 def test_an_export_keeps_a_user_s_file():
     Path("results/splits/own.Small/0").mkdir(parents=True)
     Path("results/splits/own.Small/0/test.csv").write_text("mine")

@@ -108,7 +108,9 @@ def test_folders_merge_and_a_repeated_run_counts_once(capsys):
     shutil.rmtree("all/b/predictions")
     assert mcdl("report all/a all/b --against mean") == 0
     assert len(pd.read_csv("report/results.csv")) == len(bench.read("all")) == 4
-    assert "vs mean" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "vs mean" in printed and "no verdict" not in printed
+    assert "one seed: no verdict" in formats.markdown(tables.sections(bench.read("all/a")))
     assert mcdl("report all --against nope") == mcdl("report report") == 1
 
 

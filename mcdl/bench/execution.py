@@ -84,7 +84,7 @@ class RunSpec:
         asked: The metrics that the benchmark's models monitor. Every run is scored by them, so that they compare.
     """
 
-    source: DatasetSpec
+    dataset: DatasetSpec
     origin: str
     model: str
     recipe: dict[str, Any]
@@ -93,18 +93,18 @@ class RunSpec:
     asked: dict[str, Metric] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.source.label} {self.model} seed {self.seed}"
+        return f"{self.dataset.label} {self.model} seed {self.seed}"
 
     @property
     def file(self) -> Path:
-        return Path(self.recipe["file"].replace("{dataset}", self.source.label).replace("{seed}", str(self.seed)))
+        return Path(self.recipe["file"].replace("{dataset}", self.dataset.label).replace("{seed}", str(self.seed)))
 
     @property
     def place(self) -> store.Record:
         """What tells this run from the others in a table, and its data from other data."""
         part, graphs = "validation" if self.protocol.validation else "test", self.protocol.graphs
-        run = {"dataset": self.source.label, "model": self.model, "seed": self.seed, "part": part, "graphs": graphs}
-        return run | {"times": self.source.times, "source": self.origin, "files": self.source.location}
+        run = {"dataset": self.dataset.label, "model": self.model, "seed": self.seed, "part": part, "graphs": graphs}
+        return run | {"times": self.dataset.times, "source": self.origin, "files": self.dataset.location}
 
     def identity(self, checksum: str) -> store.Record:
         """What is known before the run. `key` covers all that the result depends on."""
@@ -112,8 +112,8 @@ class RunSpec:
         trainer = {} if external else self.recipe["trainer"] | protocol.trainer
         recipe = digest(self.recipe, {key: value for key, value in trainer.items() if key not in PLACEMENT})
         record = self.place | {
-            "family": self.source.family,
-            "fraction": self.source.fraction,
+            "family": self.dataset.family,
+            "fraction": self.dataset.fraction,
             "checksum": checksum,
             "recipe": recipe,
             "trainer": trainer,
@@ -149,7 +149,7 @@ class RunSpec:
         }
         if record["unseen"]:
             count = f"{record['unseen']:,} of {len(scored):,} {record['part']} entries"
-            record["read"].append(f"{self.source.label}: {count} have a row or column label unseen in training")
+            record["read"].append(f"{self.dataset.label}: {count} have a row or column label unseen in training")
         scores = metrics.scores(predictions, scored, self._metrics(data, model))
         for name in scores["metrics"]:
             require(name not in record, f"a metric cannot be called {name!r}, as a column of results.csv is")
@@ -186,7 +186,7 @@ class RunSpec:
                 training.refit(model, train, self.seed, model.selection, **trainer)  # back to the best step
         else:
             training.fit(model, data, self.seed, **logged)
-            seconds, times = time.perf_counter() - start, scored.times if self.source.times else None
+            seconds, times = time.perf_counter() - start, scored.times if self.dataset.times else None
             predictions = model.estimate(*scored.indices_in(model.matrix), times)
         found = {
             "seconds": seconds,

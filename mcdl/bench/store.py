@@ -50,9 +50,8 @@ def checkpoint_path(folder: Path, run: Record) -> Path:
 def check_place(folder: Path, run: Record) -> None:
     """Refuse a run whose place holds someone else's file, a run on other files, or a test score that it lacks."""
     record_path, predictions_path = paths(folder, run)
-    if record_path.exists():
-        ours = ledger.written(folder, record_path) or ledger.begins(record_path, RECORD_SIGNATURE)
-        require(ours, f"{record_path} was not written by mcdl; {ledger.ADVICE}")
+    ours = not record_path.exists() or _is_record(record_path)
+    require(ours, f"{record_path} was not written by mcdl; {ledger.ADVICE}")
     if predictions_path.exists():  # one that was cut short is ours, and `vacate` keeps it
         expected = record_path.exists() or ledger.written(folder, predictions_path)
         ours = predictions_path.stat().st_size <= len(PREDICTIONS_SIGNATURE) or ledger.begins(
@@ -109,6 +108,7 @@ def read(*folders: str | os.PathLike[str]) -> pd.DataFrame:
     for folder in folders:
         found = sorted(Path(folder).glob("**/runs/*/[!.]*.json"))
         found = [path for path in found if ledger.SUPERSEDED not in path.relative_to(folder).parts[:-3]]
+        found = [path for path in found if _is_record(path) or _load(path)]  # other tools keep files in `runs` too
         require(found, f"{folder} holds no results of mcdl bench")
         for path in found:
             record = _load(path)
@@ -145,6 +145,11 @@ def write_table(results: pd.DataFrame, folder: Path) -> None:
     if len(results) or (folder / "results.csv").exists():
         with ledger.writing(folder, folder / "results.csv") as scratch:
             write_csv(results.drop(columns=DETAILS).sort_values(RUN), scratch)
+
+
+def _is_record(path: Path) -> bool:
+    """Whether mcdl wrote it, even if it is damaged now."""
+    return ledger.begins(path, RECORD_SIGNATURE) or bool(ledger.written(path.parents[2], path))
 
 
 def _load(path: Path) -> Record | None:

@@ -113,7 +113,7 @@ def _cells(lines: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
 
     def gap(line: dict) -> str:
         difference, low, high = (number(line[key], metrics[0], "+") for key in ("difference", "low", "high"))
-        return difference and f"{difference} [{low}, {high}]" + " (one seed)" * (line["paired"] == 1)
+        return difference and f"{difference} [{low}, {high}]" + " one seed: no verdict" * (line["paired"] == 1)
 
     return pd.DataFrame(
         {

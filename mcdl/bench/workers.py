@@ -138,17 +138,17 @@ class _Worker:
             return f"{type(error).__name__}: {error} ({own[-1].filename}, line {own[-1].lineno})"
 
     def open(self, run: RunSpec) -> tuple[DataModule, str]:
-        key = run.source.label, run.seed
+        key = run.dataset.label, run.seed
         if key not in self.opened:
             self.opened.clear()
             data = None
             if self.fabric:
                 if self.fabric.local_rank == 0:  # one rank per node downloads; all meet its error below
                     with suppress(McdlError):
-                        data = run.source.open(run.seed, run.protocol.graphs)
+                        data = run.dataset.open(run.seed, run.protocol.graphs)
                         data.prepare_data()
                 self.fabric.barrier()
-            data = data or run.source.open(run.seed, run.protocol.graphs)
+            data = data or run.dataset.open(run.seed, run.protocol.graphs)
             parts = run.protocol.parts(data)
             require_disjoint(data, *parts)
             self.opened[key] = data, checksum(*parts)
