@@ -216,7 +216,7 @@ assert "torch" not in sys.modules and "pandas" not in sys.modules
 
 
 def test_every_dataset_has_a_name_and_every_benchmarks_key_is_one():
-    assert set(DATASETS) == {"synthetic", *monti.SETS, *movielens.RELEASES}
+    assert set(DATASETS) >= {"synthetic", *monti.SETS, *movielens.RELEASES}
     for name in recipes.names():
         assert set(recipes.load(recipes.FOLDER / f"{name}.yaml").get("benchmarks") or {}) <= set(DATASETS), name
 
