@@ -139,7 +139,7 @@ def run(name, folder):
 if __name__ == "__main__":
     backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, Backend())
     torch._C._set_only_lift_cpu_tensors(True)
-    Pattern.sample, torch.nn.GRUCell.forward, phases.Trainer = sample, gru_cell, trainer
+    Pattern.sample, torch.nn.GRUCell.forward, phases.ClusterSafeTrainer = sample, gru_cell, trainer
     with Factories(), torch.autograd.set_multithreading_enabled(False):
         folder = Path(sys.argv[1])
         (folder / "results.json").write_text(json.dumps({name: run(name, folder) for name in sys.argv[2:]}))
