@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import mcdl
-from mcdl.blend import simplex_weights
 from mcdl.models import BayesianFactors, Bias, DenoisingMGCNN, Mean
 from mcdl.testing import CompleterContract, predictions, ratings, rmse
+from mcdl.training.ensemble import simplex_weights
 
 
 def sampler():

@@ -82,7 +82,7 @@ def test_a_killed_blend_keeps_its_finished_fits(fits_before_the_kill, tmp_path, 
     (train, test), fits = ratings(), []
     whole = fit()
     for phase in mcdl.training.select, mcdl.training.refit:
-        monkeypatch.setattr(f"mcdl.blend.{phase.__name__}", counted(phase))
+        monkeypatch.setattr(f"mcdl.training.ensemble.{phase.__name__}", counted(phase))
     with pytest.raises(Killed):
         fit()
     with pytest.raises(mcdl.InputError, match="not finished"):
