@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("pretend_device")
 NAMES = [name for name in mcdl.recipes.names() if not name.endswith("-paper")]
 KNOWN_WAITS = {name: ["alternating.py: _linalg_svd"] for name in ("softimpute", "gmc", "grals")}
 KNOWN_WAITS |= {name: ["bases.py: _local_scalar_dense"] for name in ("rmgcnn-cayley", "srmgcnn-cayley")}
-KNOWN_WAITS |= {"pca": ["pca.py: _linalg_svd"]}
+KNOWN_WAITS |= {"pca": ["pca.py: _linalg_svd"], "gp": ["axes.py: _linalg_eigh", "field.py: _local_scalar_dense"]}
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ __getattr__, __dir__, __all__ = exports(
         "GCMC": "gcmc",
         "GMC": "gmc",
         "GRALS": "grals",
+        "GaussianProcess": "gp",
         "MGCNN": "rmgcnn",
         "Mean": "baselines",
         "PCA": "pca",

@@ -1,16 +1,15 @@
 """The denoising multi-graph network."""
 
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mcdl.errors import require, require_choice
+from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, Schedule, Stats
 from mcdl.models.dmgcnn.gru_ridge import GRURidge, Nodes
 from mcdl.models.dmgcnn.masked_entries import MaskedEntries
-from mcdl.nn.cold_start import ColdKind, ColdStart
 from mcdl.nn.features import node_features, with_spare
 from mcdl.nn.filters import FilterKind, make_filter
 from mcdl.nn.ridge import offset_factors
@@ -26,21 +25,14 @@ SIZES = {
 
 
 class DenoisingMGCNN(Completer):
-    """A denoising autoencoder (Vincent et al., 2008) joined with multi-graph recurrence (Monti et al., 2017).
+    """Denoising joined with multi-graph recurrence: it hides entries, and learns to predict them from the rest.
 
-    Each step hides a random set H of the entries, and AdamW minimises the mean over H of (y_ij − u_i·v_j − b_i − c_j)²,
-    where the factors are computed from the other entries alone.
+    Every row and column has a GRU state (state,), started from its `NodeFeatures`. In each round the GRU reads the
+    node's factors (rank + 1,), their graph filter, its neighbours' mean factors and states, its degree and its misfit.
+    It emits a prior mean, a diagonal precision and a trust weight, and the new factors are the ridge solution on the
+    visible entries, with gradients through the solve. The loss is the squared error on the hidden entries.
 
-    Every row has a GRU state (state,), started from its `NodeFeatures`, and x_i = (u_i, b_i) of shape (rank + 1,). In
-    each round the GRU reads x_i, its graph filter, the neighbours' mean factors and states, the degree and the misfit.
-    It emits a prior mean μ_i, a diagonal precision p_i and a trust weight t_i. Then
-
-        x_i = argmin Σ_j t_j (y_ij − u_i·v_j − b_i − c_j)² + Σ_a p_ia (x_ia − μ_ia)²
-
-    over the visible entries, with gradients through the solve. The columns are treated alike. The last states rescale
-    the factors, and add state / 4 more. No weight belongs to one row or column, and each rank hides its own entries.
-
-    Settings left at None follow the number of entries per row and column.
+    Settings left at None follow the number of entries per row and column. Each rank hides its own entries.
 
     Args:
         rank: The number of factors.
@@ -48,14 +40,9 @@ class DenoisingMGCNN(Completer):
         width: The number of singular vectors of the mask, of landmarks, and of eigenvectors of each graph.
         rounds: Updates of each side.
         hide: The share of the entries that a step hides.
-        dropout: The dropout rate on the features.
+        dropout: On the features.
         filter: The kind of graph filter.
         order: The filter's order.
-        budget: The number of steps, by default from 100 to 150.
-        schedule: The learning rate's schedule, "cosine" or "constant".
-        patience: Early stopping: the validations without a gain after which `mcdl.fit` gives up. None never does.
-        cold_start: A row or column without entries is "typical" of those with its side information (see `ColdStart`),
-            or is "rare", like those with the fewest entries.
     """
 
     feed = "all"
@@ -86,7 +73,6 @@ class DenoisingMGCNN(Completer):
         budget: int | None = None,
         schedule: Schedule = "cosine",
         patience: int | None = 5,
-        cold_start: ColdKind = "typical",
         **kwargs: Any,
     ) -> None:
         super().__init__(budget=budget, schedule=schedule, patience=patience, **kwargs)
@@ -95,8 +81,7 @@ class DenoisingMGCNN(Completer):
             "rank, state, width and rounds must be at least 1",
         )
         require(hide is None or 0 < hide < 1, f"hide must lie between 0 and 1, got {hide}")
-        require_choice("value of cold_start", cold_start, get_args(ColdKind))
-        self.rank, self.state, self.width, self.rounds, self.cold_start = rank, state, width, rounds, cold_start
+        self.rank, self.state, self.width, self.rounds = rank, state, width, rounds
         self.hide, self.dropout, self.filter, self.order = hide, dropout, filter, order
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
@@ -138,19 +123,12 @@ class DenoisingMGCNN(Completer):
         """`run` with every entry visible."""
         return self.cached("settled", lambda: self.run(self.padded.to(self.device).mask))
 
-    def _cold_start(self) -> ColdStart:
-        mask, sides = self.padded.to(self.device).mask, [side.features.side_information for side in self.sides]
-        return self.cached("cold_start", lambda: ColdStart(*self.joined(*self.settled()), mask, sides, knows_rare=True))
-
-    def _padded_factors(self) -> tuple[Tensor, Tensor]:
-        return self._cold_start().factors() if self.cold_start == "typical" else self.joined(*self.settled())
-
     def factors(self) -> tuple[Tensor, Tensor]:
-        u, v = self._padded_factors()
+        u, v = self.joined(*self.settled())
         return u[:-1], v[:-1]
 
     def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
-        u, v = self._padded_factors()
+        u, v = self.joined(*self.settled())
         return pair_products(u, v, rows % len(u), cols % len(v))
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
@@ -160,5 +138,4 @@ class DenoisingMGCNN(Completer):
         for cols in history:
             rows = side(rows, cols, MaskedEntries(entries, entries.mask), new=True)
         u, v = self.joined(rows, history)
-        cells = self._cold_start().new_rows(u @ v.T, entries.mask) if self.cold_start == "typical" else u @ v.T
-        return cells[:-1, :-1]
+        return u[:-1] @ v[:-1].T

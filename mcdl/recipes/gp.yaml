@@ -1,0 +1,3 @@
+# A Gaussian process on the product of the row and column graphs, for sensors × times and other dense matrices.
+model:
+  class_path: mcdl.models.GaussianProcess
