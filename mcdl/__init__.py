@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = exports(
     __name__,
     {
+        "Auto": "auto",
         "Blend": "blend",
         "Completer": "models.base",
         "DataModule": "data.base",
@@ -15,6 +16,7 @@ __getattr__, __dir__, __all__ = exports(
         "Imputer": "imputer",
         "InputError": "errors",
         "PartialMatrix": "matrix",
+        "Refined": "refine",
         "Solver": "models.solver",
         "bench": "bench",
         "data": "data",

@@ -1,0 +1,47 @@
+"""Cross-fitting: folds whose predictions a later stage may learn from, and whether such a stage helps."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mcdl.matrix import PartialMatrix
+from mcdl.training.ensemble import simplex_weights
+
+MAX_FOLDS = 10
+MAX_FOLD_ENTRIES = 100_000
+LEAST_WEIGHT = 0.03  # a member with less is not worth its fits
+LEAST_GAIN = 0.002  # of the mean squared error
+STANDARD_ERRORS = 1.5
+
+
+def folds(matrix: PartialMatrix, count: int, seed: int) -> list[Tensor]:
+    """The first `count` of ten disjoint random tenths of the entries, as masks. None has over 100,000 entries."""
+    size = min(len(matrix) // MAX_FOLDS, MAX_FOLD_ENTRIES)
+    places = torch.from_numpy(np.random.default_rng([seed, 1]).permutation(len(matrix)))
+    return [places // size == fold for fold in range(count)]
+
+
+def gains(before: Tensor, after: Tensor) -> bool:
+    """Whether the squared errors on the same held-out entries fall by more than chance, and by enough to matter."""
+    drop = before.double().square() - after.double().square()
+    least = max(STANDARD_ERRORS * drop.std() / len(drop) ** 0.5, LEAST_GAIN * before.double().square().mean())
+    return bool(drop.mean() > least)
+
+
+def useful_weights(errors: Tensor) -> Tensor:
+    """`simplex_weights` of held-out errors (N, K), without the negligible ones."""
+    weights = torch.from_numpy(simplex_weights((errors / errors.abs().mean().clamp(min=1e-300)).numpy()))
+    weights *= weights >= weights.max().clamp(max=LEAST_WEIGHT)
+    return weights / weights.sum()
+
+
+def proven_weights(errors: Tensor) -> Tensor:
+    """The first member alone, unless a blend or another member clearly `gains` on it."""
+    choices = torch.cat([torch.eye(errors.shape[1], dtype=errors.dtype), useful_weights(errors)[None]])
+    best = choices[(errors @ choices.T).square().mean(0).argmin()]
+    return best if gains(errors[:, 0], errors @ best) else choices[0]
+
+
+def calibration(errors: Tensor, std: Tensor) -> float:
+    """The factor for `std` with which ± 1.645 of it covers 90% of the held-out errors (split conformal prediction)."""
+    return max(1e-3, float((errors.abs() / std).quantile(0.9)) / 1.645)
