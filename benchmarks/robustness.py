@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 import mcdl
-from mcdl.models.bayes.model import SWEEPS
+from mcdl.models.bayes.defaults import SWEEPS
 
 # dataset: the number of splits
 SPLITS = {"ml-100k-monti": 2, "flixster": 3, "douban": 1, "yahoo-music": 5}

@@ -72,3 +72,27 @@ def test_new_rows_are_nearly_as_good_as_trained_ones():
     test, model = test.select(test.rows < 6), mcdl.fit(small(rank=3), train.select(train.rows >= 6))
     folded = model.fold_in(train.select(train.rows < 6)).to_numpy()[test.rows, test.cols]
     assert np.sqrt(np.mean((folded - test.values.numpy()) ** 2)) < rmse(mcdl.fit(small(rank=3), train), test) + 0.05
+
+
+def noiseless(size, rank, share):
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(size, rank)) @ rng.normal(size=(rank, size))
+    return mcdl.PartialMatrix.from_dense(cells / cells.std()).split(1 - share)
+
+
+@pytest.mark.parametrize(("size", "rank", "share"), [(160, 40, 0.8), (300, 2, 0.8)])
+def test_a_noiseless_matrix_is_recovered(size, rank, share):
+    train, test = noiseless(size, rank, share)
+    model = mcdl.fit(small(clip=False), train)
+    assert rank <= model.settings["rank"] <= max(32, 1.4 * rank)
+    assert rmse(model, test) < 0.03
+
+
+def test_blocks_that_share_nothing_get_the_offsets_and_honest_intervals():
+    train, test = noiseless(120, 3, 0.5)
+    test = test.select((test.rows < 60) != (test.cols < 60))
+    train = train.select((train.rows < 60) == (train.cols < 60))
+    model = mcdl.fit(small(rank=4), train)
+    mean, std = model.predict(test.rows, test.cols, return_std=True)
+    assert rmse(model, test) < 1.001 * rmse(mcdl.fit("bias", train), test)
+    assert 0.85 < np.mean(abs(mean - test.values.numpy()) < 1.645 * std) < 0.95

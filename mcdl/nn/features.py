@@ -75,6 +75,11 @@ class NodeFeatures(nn.Module):
         self.register_buffer("scale", (1 / spread).where(spread > 1e-5, 0)[self.block])
         self.register_buffer("table", table.mul_(self.scale))
 
+    @property
+    def side_information(self) -> Tensor:
+        """The part of `table` that comes from the graph and the given features."""
+        return self.table[:, len(self.low) :]
+
     def new_rows(self, mask: SparseMatrix) -> Tensor:
         """(k, p) for rows that were not in training. Their graph blocks and given features take the mean."""
         known = torch.cat(self._from_mask(mask), 1).clamp_(self.low, self.high)

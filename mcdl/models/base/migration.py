@@ -44,7 +44,11 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "TableEnsemble": {"effort": 1.0, "budget": 4},
 }  # fmt: skip
 # Settings that came later, with the values that give the earlier behaviour.
-ADDED: dict[str, dict[str, Any]] = {"Completer": {"across_blocks": "model"}}
+ADDED: dict[str, dict[str, Any]] = {
+    "Completer": {"across_blocks": "model"},
+    "BayesianFactors": {"link": "identity", "cold_start": "rare"},
+    "DenoisingMGCNN": {"cold_start": "rare"},
+}
 
 
 def from_format_1(checkpoint: dict[str, Any], cls: Any, allow_import: bool) -> None:

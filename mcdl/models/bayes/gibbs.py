@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.linalg import cholesky_ex, solve_triangular
 
 from mcdl.nn.features import NodeFeatures
-from mcdl.nn.ridge import offset_design, solve
+from mcdl.nn.ridge import offset_design, right_side, solve
 from mcdl.nn.sparse import SparseMatrix
 
 OVERRELAXATION = 0.6
@@ -72,7 +72,8 @@ class GibbsSide(nn.Module):
         best = solve_triangular(root.T, half, upper=True)
         misfit = torch.cat([(self.x - affine(table, best)) * weight.sqrt(), best * penalty.sqrt()[:, None]])
         scatter = misfit.T @ misfit
-        scatter += torch.diag(self.factor_scale + 1e-6 * scatter.diag())
+        least = 1e-5 * scatter.diag().max()  # keeps Λ positive definite in float32 as unused factors vanish
+        scatter += torch.diag((self.factor_scale + 1e-6 * scatter.diag()).maximum(least))
 
         # Bartlett's decomposition: Λ = C Cᵀ.
         freedom = filled.sum() + k + EXTRA_FREEDOM - torch.arange(k, device=table.device)
@@ -119,6 +120,6 @@ def conditional(
 ) -> Tensor:
     """The rows' Gaussian posterior given the `other` side. `ratio` (m,) is each row's prior weight over its data's."""
     design = offset_design(other)
-    weighted = design * other_weight[:, None]
-    right = entries @ weighted - entries.mask @ (weighted * other[:, -1:]) + prior_mean @ precision * ratio[:, None]
+    right = right_side(entries, entries.mask, design * other_weight[:, None], other[:, -1:])
+    right += prior_mean @ precision * ratio[:, None]
     return solve(entries.mask, design * other_weight.sqrt()[:, None], precision, right, noise, ratio, part)

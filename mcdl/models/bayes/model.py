@@ -1,46 +1,70 @@
 """Bayesian factorisation with informed priors."""
 
-import math
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
-from mcdl.errors import require
+from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Stats
 from mcdl.models.bayes.average import AverageProduct
-from mcdl.models.bayes.gibbs import GibbsSide, affine, conditional, gamma
+from mcdl.models.bayes.defaults import defaults
+from mcdl.models.bayes.gibbs import GibbsSide, conditional, gamma
+from mcdl.models.bayes.ordinal import Ordinal
+from mcdl.models.bayes.posterior import Posterior
 from mcdl.models.solver import Solver
+from mcdl.nn.cold_start import ColdKind
 from mcdl.nn.features import entries_per_node, node_features, with_spare
+from mcdl.nn.likelihoods import Likelihood
 from mcdl.nn.ridge import offset_factors
-from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
+from mcdl.nn.sparse import Entries, SparseMatrix
 
-SWEEPS = 500
-SPARSE = 10  # below this many entries per row and column, heavy tails and many features only add noise
+Link = Literal["identity", "ordinal"]
+LEAST_NOISE = 1e-5  # a variance; below it, the sampler would chase rounding errors
 
 
 class BayesianFactors(Solver):
-    """Block Gibbs sampling of y_ij ~ N(u_i·v_j + b_i + c_j, 1 / (τ α_i β_j)).
+    """Bayesian probabilistic matrix factorisation (BPMF; Salakhutdinov and Mnih, 2008) with informed priors.
 
-    It extends Salakhutdinov and Mnih (2008) and Macau (Simm et al., 2017). The prior of (u_i, b_i), with u_i (rank,),
-    is centred on a regression on `NodeFeatures`; see `GibbsSide`. The prediction is the average over sweeps, weighted
-    by the sweep's number squared, so that the start fades without a fixed burn-in. Nothing grows with the chain.
+    The model is z_ij ~ N(u_i·v_j + b_i + c_j, 1 / (τ α_i β_j)), for U (m, rank) and V (n, rank). The standardised value
+    is z itself, or a monotone step function of it; see `Ordinal`. As in Macau (Simm et al., 2017), the prior of
+    x_i = (u_i, b_i) is centred on a regression on `NodeFeatures`; see `GibbsSide`. The columns are treated alike.
 
-    Settings left at None follow the number of entries per row and column.
+    A sweep of the Gibbs sampler draws z if it is latent, then for each side its prior N(μ_i, P_i⁻¹) and every
+
+        x_i ~ N(A_i⁻¹ (P_i μ_i + Σ_j w_ij (z_ij − c_j) d_j), A_i⁻¹),    A_i = P_i + Σ_j w_ij d_j d_jᵀ,
+
+    with d_j = (v_j, 1) and w_ij = τ α_i β_j, and then α, β and τ. The prediction is the posterior mean. Sweeps are
+    weighted by their number squared, so the start fades without a fixed burn-in. Nothing grows with the chain.
+
+    Settings left at None follow the data.
 
     Args:
-        rank: The number of factors, by default from 2 to 32.
+        rank: The number of factors. By default from 2 to 32, or up to 256 where a quick fit shows that more are needed.
         width: The number of singular vectors of the mask, and of eigenvectors of each graph.
         landmarks: The number of kernel features.
-        noise_shape: α and β are Gamma with this shape and mean 1. Larger means more equal noise.
+        noise_shape: α and β are Gamma with this shape and mean 1, by default 10 or 30. Larger means more equal noise.
         tail: The degrees of freedom of the Student prior on each row and column.
-        draws: How many samples are kept for standard deviations and new rows.
-        budget: The number of sweeps. By default from 500 to 100 on the largest.
+        draws: How many samples are kept for standard deviations and new rows, by default 16 or 32.
+        budget: The number of sweeps. By default 500, and down to 100 on the largest matrices.
+        validate_every: The sweeps between validations.
+        patience: Early stopping: the validations without a gain after which `mcdl.fit` gives up. None never does.
+        link: "identity" or "ordinal". By default "ordinal" for values in one unit that are skewed, mostly the same, or
+            piled up at a floor or a ceiling.
+        cold_start: A row or column without entries is "typical" of those with its side information (see `ColdStart`),
+            or is "rare", like those with the fewest entries.
     """
 
     needs_validation = False
     search_space = {"rank": (2, 48), "width": (8, 128), "noise_shape": (3.0, 50.0), "tail": (3.0, 30.0)}
+    rank: Any
+    width: Any
+    landmarks: Any
+    noise_shape: Any
+    tail: Any
+    draws: Any
+    likelihood: Any
     row_noise: Tensor
     col_noise: Tensor
     tau: Tensor
@@ -50,30 +74,31 @@ class BayesianFactors(Solver):
         rank: int | None = None,
         width: int | None = None,
         landmarks: int | None = None,
-        noise_shape: float = 10.0,
+        noise_shape: float | None = None,
         tail: float | None = None,
-        draws: int = 16,
+        draws: int | None = None,
         budget: int | None = None,
         validate_every: int = 50,
         patience: int | None = None,
+        link: Link | None = None,
+        cold_start: ColdKind = "typical",
         **kwargs: Any,
     ) -> None:
         super().__init__(budget, validate_every, patience, **kwargs)
         counts = rank, width, landmarks, draws
         require(all(n is None or n >= 1 for n in counts), "rank, width, landmarks and draws must be at least 1")
-        require(noise_shape > 1 and (tail is None or tail > 2), "noise_shape must be above 1, and tail above 2")
-        self.rank: Any = rank
-        self.width: Any = width
-        self.landmarks: Any = landmarks
-        self.tail: Any = tail
-        self.noise_shape, self.draws = noise_shape, draws
+        require(noise_shape is None or noise_shape > 1, "noise_shape must be above 1")
+        require(tail is None or tail > 2, "tail must be above 2")
+        require_choice("link", link or "identity", get_args(Link))
+        require_choice("value of cold_start", cold_start, get_args(ColdKind))
+        self.rank, self.width, self.landmarks, self.tail = rank, width, landmarks, tail
+        self.noise_shape, self.draws, self.link, self.cold_start = noise_shape, draws, link, cold_start
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        density = stats.entries_per_node
-        width, landmarks, tail = (16, 16, 1000.0) if density < SPARSE else (64, 128, 5.0)
-        rank = max(2, math.ceil(min(32, density, 3.5 * density**0.5)))
-        budget = min(SWEEPS, max(100, 10**9 // stats.entries))
-        return {"rank": rank, "width": width, "landmarks": landmarks, "tail": tail, "budget": budget}
+        return defaults(stats, self.link, self.scaling, self.rank)
+
+    def configure_likelihood(self) -> Likelihood:
+        return Ordinal(self.scaling) if self.link == "ordinal" else super().configure_likelihood()
 
     def build(self, matrix: PartialMatrix) -> None:
         self.padded = entries = with_spare(self.entries)
@@ -90,7 +115,13 @@ class BayesianFactors(Solver):
 
     def sweep(self, entries: Entries) -> None:
         step, by_row = self.step_count, self.padded.to(self.device)
-        rows, cols = self.sides
+        (rows, cols), share = self.sides, 3 / (step + 3)
+        if self.link == "ordinal":
+            weight = self.tau * rows.noise_weight[by_row.rows] * cols.noise_weight[by_row.cols]
+            latent = by_row.sample(*offset_factors(rows.x, cols.x)), weight.rsqrt()
+            if not step:  # the starting factors are noise
+                latent = torch.zeros_like(weight), torch.ones_like(weight)
+            by_row = by_row.with_values(self.likelihood.sweep(*latent, share))
         for side, other, given in (cols, rows, by_row.T), (rows, cols, by_row):
             # The features' Gram matrix is the dearest part of the prior, so its weights are drawn every fourth sweep.
             prior_mean = side.draw_prior(given.counts() > 0, refresh=step % 4 == 0, settled=step >= 30)
@@ -106,7 +137,8 @@ class BayesianFactors(Solver):
             mean, draw = both
             side.move_to(mean, draw, overrelax=step >= 5)
 
-        errors = by_row.with_values(by_row.sample(*offset_factors(rows.x, cols.x)).sub_(by_row.values).square_())
+        residuals = by_row.sample(*offset_factors(rows.x, cols.x)).sub_(by_row.values)
+        errors = by_row.with_values(residuals.square_().clamp_(min=LEAST_NOISE))
         for side, other, squares in (cols, rows, errors.T), (rows, cols, errors):
             sums = squares @ other.noise_weight
             side.noise_weight.copy_(
@@ -114,10 +146,8 @@ class BayesianFactors(Solver):
             )
         self.tau.copy_(gamma(1 + len(errors) / 2, 0.2 + rows.noise_weight @ sums / 2))
 
-        share = 3 / (step + 3)
-        self.average.add(
-            *offset_factors(mean, cols.x), share, step
-        )  # the rows' conditional mean has less noise than a draw
+        # The rows' conditional mean has less noise than a draw.
+        self.average.add(*offset_factors(mean, cols.x), share, step)
         self.row_noise.lerp_(1 / (self.tau * rows.noise_weight), share)
         self.col_noise.lerp_(1 / cols.noise_weight, share)
         for slot in (torch.rand(self.draws) < share).nonzero()[:, 0].tolist():  # a reservoir with the same weights
@@ -129,31 +159,31 @@ class BayesianFactors(Solver):
         prior = {"coefficients": rows.coefficients, "precision": rows.precision}
         return {"rows": rows.x, "cols": cols.x, "weight": self.tau * cols.noise_weight} | prior
 
-    def factors(self) -> tuple[Tensor, Tensor]:
-        return self.average.left[:-1], self.average.right[:-1]
+    @property
+    def posterior(self) -> Posterior:
+        return self.cached("posterior", lambda: Posterior(self))
 
-    def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
-        m, n = self.padded.shape
-        return pair_products(self.average.left, self.average.right, rows % m, cols % n)
+    @property
+    def has_factors(self) -> bool:
+        return self.link != "ordinal"
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        left, right = self.posterior.factors
+        return left[:-1], right[:-1]
+
+    def forward(self, rows: Tensor, cols: Tensor) -> Tensor:
+        return self.posterior.mean(rows, cols) if self.has_factors else self._moments(rows, cols)[0]
+
+    cold = forward
 
     def deviation(self, rows: Tensor, cols: Tensor) -> Tensor:
-        m, n = self.padded.shape
-        rows, cols = rows % m, cols % n
-        mean, variance = self.cold(rows, cols), self.row_noise[rows] * self.col_noise[cols]
-        for u, v in zip(self.kept.rows, self.kept.cols, strict=True):
-            variance += (pair_products(*offset_factors(u, v), rows, cols) - mean).square() / self.draws
-        return variance.sqrt()
+        return self._moments(rows, cols)[1]
+
+    def _moments(self, rows: Tensor, cols: Tensor) -> tuple[Tensor, Tensor]:
+        posterior = self.posterior
+        mean = posterior.mean(rows, cols)
+        std = posterior.variance(rows, cols, mean).sqrt()
+        return self.likelihood.moments(mean, std) if self.link == "ordinal" else (mean, std)
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
-        """The exact posterior mean of each new row under each kept sample of the columns, averaged."""
-        features = self.sides[0].features.new_rows(with_spare(entries).mask)[:-1]
-        used, cols = entries.cols.unique(return_inverse=True)
-        given = SparseMatrix(entries.rows, cols, entries.values, (entries.shape[0], len(used)))
-        kept, cells = self.kept, features.new_zeros(entries.shape)
-        for v, weight, coefficients, precision in zip(
-            kept.cols, kept.weight, kept.coefficients, kept.precision, strict=True
-        ):
-            prior = affine(features, coefficients), precision, features.new_ones(len(features))
-            left, right = offset_factors(conditional(given, v[used], weight[used], *prior), v[:-1])
-            cells.addmm_(left, right.T, alpha=1 / self.draws)
-        return cells
+        return self.posterior.new_rows(entries)

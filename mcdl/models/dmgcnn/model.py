@@ -1,15 +1,16 @@
 """The denoising multi-graph network."""
 
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
-from mcdl.errors import require
+from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, Schedule, Stats
 from mcdl.models.dmgcnn.gru_ridge import GRURidge, Nodes
 from mcdl.models.dmgcnn.masked_entries import MaskedEntries
+from mcdl.nn.cold_start import ColdKind, ColdStart
 from mcdl.nn.features import node_features, with_spare
 from mcdl.nn.filters import FilterKind, make_filter
 from mcdl.nn.ridge import offset_factors
@@ -25,14 +26,21 @@ SIZES = {
 
 
 class DenoisingMGCNN(Completer):
-    """Denoising joined with multi-graph recurrence: it hides entries, and learns to predict them from the rest.
+    """A denoising autoencoder (Vincent et al., 2008) joined with multi-graph recurrence (Monti et al., 2017).
 
-    Every row and column has a GRU state (state,), started from its `NodeFeatures`. In each round the GRU reads the
-    node's factors (rank + 1,), their graph filter, its neighbours' mean factors and states, its degree and its misfit.
-    It emits a prior mean, a diagonal precision and a trust weight, and the new factors are the ridge solution on the
-    visible entries, with gradients through the solve. The loss is the squared error on the hidden entries.
+    Each step hides a random set H of the entries, and AdamW minimises the mean over H of (y_ij − u_i·v_j − b_i − c_j)²,
+    where the factors are computed from the other entries alone.
 
-    Settings left at None follow the number of entries per row and column. Each rank hides its own entries.
+    Every row has a GRU state (state,), started from its `NodeFeatures`, and x_i = (u_i, b_i) of shape (rank + 1,). In
+    each round the GRU reads x_i, its graph filter, the neighbours' mean factors and states, the degree and the misfit.
+    It emits a prior mean μ_i, a diagonal precision p_i and a trust weight t_i. Then
+
+        x_i = argmin Σ_j t_j (y_ij − u_i·v_j − b_i − c_j)² + Σ_a p_ia (x_ia − μ_ia)²
+
+    over the visible entries, with gradients through the solve. The columns are treated alike. The last states rescale
+    the factors, and add state / 4 more. No weight belongs to one row or column, and each rank hides its own entries.
+
+    Settings left at None follow the number of entries per row and column.
 
     Args:
         rank: The number of factors.
@@ -40,9 +48,14 @@ class DenoisingMGCNN(Completer):
         width: The number of singular vectors of the mask, of landmarks, and of eigenvectors of each graph.
         rounds: Updates of each side.
         hide: The share of the entries that a step hides.
-        dropout: On the features.
+        dropout: The dropout rate on the features.
         filter: The kind of graph filter.
         order: The filter's order.
+        budget: The number of steps, by default from 100 to 150.
+        schedule: The learning rate's schedule, "cosine" or "constant".
+        patience: Early stopping: the validations without a gain after which `mcdl.fit` gives up. None never does.
+        cold_start: A row or column without entries is "typical" of those with its side information (see `ColdStart`),
+            or is "rare", like those with the fewest entries.
     """
 
     feed = "all"
@@ -73,6 +86,7 @@ class DenoisingMGCNN(Completer):
         budget: int | None = None,
         schedule: Schedule = "cosine",
         patience: int | None = 5,
+        cold_start: ColdKind = "typical",
         **kwargs: Any,
     ) -> None:
         super().__init__(budget=budget, schedule=schedule, patience=patience, **kwargs)
@@ -81,7 +95,8 @@ class DenoisingMGCNN(Completer):
             "rank, state, width and rounds must be at least 1",
         )
         require(hide is None or 0 < hide < 1, f"hide must lie between 0 and 1, got {hide}")
-        self.rank, self.state, self.width, self.rounds = rank, state, width, rounds
+        require_choice("value of cold_start", cold_start, get_args(ColdKind))
+        self.rank, self.state, self.width, self.rounds, self.cold_start = rank, state, width, rounds, cold_start
         self.hide, self.dropout, self.filter, self.order = hide, dropout, filter, order
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
@@ -123,12 +138,19 @@ class DenoisingMGCNN(Completer):
         """`run` with every entry visible."""
         return self.cached("settled", lambda: self.run(self.padded.to(self.device).mask))
 
+    def _cold_start(self) -> ColdStart:
+        mask, sides = self.padded.to(self.device).mask, [side.features.side_information for side in self.sides]
+        return self.cached("cold_start", lambda: ColdStart(*self.joined(*self.settled()), mask, sides, knows_rare=True))
+
+    def _padded_factors(self) -> tuple[Tensor, Tensor]:
+        return self._cold_start().factors() if self.cold_start == "typical" else self.joined(*self.settled())
+
     def factors(self) -> tuple[Tensor, Tensor]:
-        u, v = self.joined(*self.settled())
+        u, v = self._padded_factors()
         return u[:-1], v[:-1]
 
     def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
-        u, v = self.joined(*self.settled())
+        u, v = self._padded_factors()
         return pair_products(u, v, rows % len(u), cols % len(v))
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
@@ -138,4 +160,5 @@ class DenoisingMGCNN(Completer):
         for cols in history:
             rows = side(rows, cols, MaskedEntries(entries, entries.mask), new=True)
         u, v = self.joined(rows, history)
-        return u[:-1] @ v[:-1].T
+        cells = self._cold_start().new_rows(u @ v.T, entries.mask) if self.cold_start == "typical" else u @ v.T
+        return cells[:-1, :-1]
