@@ -16,15 +16,17 @@ from mcdl.nn.spectral import truncated_svd
 
 SWEEPS = 500
 SPARSE = 10  # below this many entries per row and column, heavy tails and many features only add noise
+SAMPLE = 30_000  # values, from which the link is chosen
 USUAL_RANK, MAX_RANK = 32, 256
 
 
 def defaults(stats: Stats, link: str | None, scaling: Scaling | None, rank: int | None) -> dict[str, Any]:
     """Every setting that follows the data, given those of the arguments that the user has chosen."""
-    values = stats.matrix.values.double()
+    values = _sample(stats.matrix.values).double()
     shares = values.unique(return_counts=True)[1] / len(values)
     if link is None:
-        odd = len(values) >= 50 and len(shares) > 1 and _is_far_from_gaussian(values, shares)
+        varied = bool(stats.matrix.values.min() < stats.matrix.values.max())
+        odd = len(values) >= 50 and varied and _is_far_from_gaussian(values, shares)
         one_unit = scaling == "global" if scaling else odd and _has_one_unit(stats.matrix, stats.scaling)
         link = "ordinal" if odd and one_unit else "identity"
     # Where nearly all entries have one value, only the others say much.
@@ -39,6 +41,14 @@ def defaults(stats: Stats, link: str | None, scaling: Scaling | None, rank: int 
     found = {"link": link, "rank": rank, "width": width, "landmarks": landmarks, "tail": tail}
     found |= {"noise_shape": 10.0 if worth == 1 else 30.0, "budget": min(SWEEPS, max(100, int(10**9 // work)))}
     return found | ({"draws": 32, "scaling": "global"} if link == "ordinal" else {"draws": 16})
+
+
+def _sample(values: Tensor) -> Tensor:
+    """All the values, or `SAMPLE` random ones."""
+    if len(values) <= SAMPLE:
+        return values
+    chosen = torch.randint(len(values), (SAMPLE,), generator=torch.Generator().manual_seed(0), device="cpu")
+    return values[chosen]
 
 
 def _is_far_from_gaussian(values: Tensor, shares: Tensor) -> bool:
