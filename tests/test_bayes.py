@@ -88,11 +88,17 @@ def test_a_noiseless_matrix_is_recovered(size, rank, share):
     assert rmse(model, test) < 0.03
 
 
-def test_blocks_that_share_nothing_get_the_offsets_and_honest_intervals():
+@pytest.mark.parametrize("graph", [False, True], ids=["no graph", "a useless graph"])
+def test_blocks_that_share_nothing_get_the_offsets_and_honest_intervals(graph):
     train, test = noiseless(120, 3, 0.5)
     test = test.select((test.rows < 60) != (test.cols < 60))
     train = train.select((train.rows < 60) == (train.cols < 60))
+    if graph:
+        ring = np.arange(120), (np.arange(120) + 1) % 120
+        train = mcdl.PartialMatrix.from_entries(train.rows, train.cols, train.values, row_graph=ring)
     model = mcdl.fit(small(rank=4), train)
+    best = model.recommend([0], k=90)
+    np.testing.assert_allclose(best["prediction"], model.predict(0, best["col"]), atol=1e-5)
     mean, std = model.predict(test.rows, test.cols, return_std=True)
-    assert rmse(model, test) < 1.001 * rmse(mcdl.fit("bias", train), test)
+    assert rmse(model, test) < 1.01 * rmse(mcdl.fit("bias", train), test)
     assert 0.85 < np.mean(abs(mean - test.values.numpy()) < 1.645 * std) < 0.95

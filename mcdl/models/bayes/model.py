@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Stats
+from mcdl.models.base.fallback import Fallback
 from mcdl.models.bayes.average import AverageProduct
 from mcdl.models.bayes.defaults import defaults
 from mcdl.models.bayes.gibbs import GibbsSide, conditional, gamma
@@ -109,6 +110,10 @@ class BayesianFactors(Solver):
         self.register_buffer("tau", torch.tensor(2.0))
         self.register_buffer("row_noise", torch.ones(entries.shape[0]))
         self.register_buffer("col_noise", torch.ones(entries.shape[1]))
+        has_graph = (matrix.row_graph or matrix.col_graph) and self.across_blocks == "offsets"
+        self.entry_blocks = (
+            Fallback(self.matrix.without_graphs(), self.scaling, torch.device("cpu")) if has_graph else None
+        )
         self.kept: Any = nn.Module()
         for name, value in self._draw().items():
             self.kept.register_buffer(name, value.expand(self.draws, *value.shape).clone())
@@ -165,14 +170,20 @@ class BayesianFactors(Solver):
 
     @property
     def has_factors(self) -> bool:
-        return self.link != "ordinal"
+        split = self.is_built and self.entry_blocks is not None and self.entry_blocks.blocks is not None
+        return self.link != "ordinal" and not split
+
+    def joined_by_graphs_alone(self, rows: Tensor, cols: Tensor) -> Tensor | None:
+        """Whether each pair lies across blocks of entries. Unless a graph joins them, the base class takes over."""
+        apart = self.entry_blocks.across_blocks(rows.cpu(), cols.cpu()) if self.entry_blocks else None
+        return None if apart is None else apart.to(rows.device)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         left, right = self.posterior.factors
         return left[:-1], right[:-1]
 
     def forward(self, rows: Tensor, cols: Tensor) -> Tensor:
-        return self.posterior.mean(rows, cols) if self.has_factors else self._moments(rows, cols)[0]
+        return self._moments(rows, cols)[0] if self.link == "ordinal" else self.posterior.mean(rows, cols)
 
     cold = forward
 

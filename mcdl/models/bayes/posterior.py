@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mcdl.models.base.randomness import own_randomness, reseed
 from mcdl.models.bayes.gibbs import affine, conditional
+from mcdl.nn.biases import Biases
 from mcdl.nn.cold_start import ColdStart
 from mcdl.nn.features import with_spare
 from mcdl.nn.ridge import offset_factors
@@ -42,19 +43,34 @@ class Posterior:
 
     def mean(self, rows: Tensor, cols: Tensor) -> Tensor:
         any_cold = (self.cold_rows[rows] | self.cold_cols[cols]).any()
-        return self._products(self.factors if any_cold else self.average, rows, cols)
+        mean = self._products(self.factors if any_cold else self.average, rows, cols)
+        apart = self.model.joined_by_graphs_alone(rows, cols)
+        return mean if apart is None else mean.where(~apart, self._products(self.across_blocks, rows, cols))
 
     def variance(self, rows: Tensor, cols: Tensor, mean: Tensor) -> Tensor:
         spread = self._with_cold(self._spread(rows, cols, mean), self.cold_rows[rows], self.cold_cols[cols])
+        if (apart := self.model.joined_by_graphs_alone(rows, cols)) is not None:
+            spread = spread.where(~apart, self._typical_spread(self.across_blocks))
         return self.model.row_noise[rows] * self.model.col_noise[cols] + spread
 
     @cached_property
+    def across_blocks(self) -> tuple[Tensor, Tensor]:
+        """Factors for pairs that no chain of entries joins: the offsets, plus the interaction of the side information.
+
+        The rest of a block's factors can be rotated at will, so it says nothing about another block's.
+        """
+        offsets = Biases.fit(self.mask.with_values(self.mask.sample(*self.average))).factors()
+        left, right = (
+            torch.cat([offset, side.fitted - side.weight @ side.fitted], 1)
+            for offset, side in zip(offsets, (self.cold_start.rows, self.cold_start.cols), strict=True)
+        )
+        return left, right
+
+    @cached_property
     def cold_spreads(self) -> Tensor:
-        """(3,) how far the samples are from a cold start of the rows, the columns or both, at the training entries."""
-        rows, cols = (side[:: len(self.mask) // PROBES + 1] for side in (self.mask.rows, self.mask.cols))
+        """(3,) for a cold start of the row, of the column, and of both."""
         cases = (True, False), (False, True), (True, True)
-        means = (self._products(self.cold_start.factors(*case), rows, cols) for case in cases)
-        return torch.stack([self._spread(rows, cols, mean).mean() for mean in means])
+        return torch.stack([self._typical_spread(self.cold_start.factors(*case)) for case in cases])
 
     def new_rows(self, entries: SparseMatrix) -> Tensor:
         """(k, n) standardised predictions for new rows, averaged over the kept samples of the columns."""
@@ -107,6 +123,11 @@ class Posterior:
     def _with_cold(self, spread: Tensor, cold_rows: Tensor, cold_cols: Tensor) -> Tensor:
         case = cold_rows + 2 * cold_cols
         return spread.where(case == 0, self.cold_spreads[case - 1]) if case.any() else spread
+
+    def _typical_spread(self, factors: tuple[Tensor, Tensor]) -> Tensor:
+        """The mean `_spread` around the product of `factors` at the training entries."""
+        rows, cols = (side[:: len(self.mask) // PROBES + 1] for side in (self.mask.rows, self.mask.cols))
+        return self._spread(rows, cols, self._products(factors, rows, cols)).mean()
 
     def _spread(self, rows: Tensor, cols: Tensor, mean: Tensor) -> Tensor:
         """The kept samples' mean squared distance from `mean`."""
