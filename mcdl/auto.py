@@ -12,7 +12,7 @@ from mcdl.models.bayes import BayesianFactors
 from mcdl.models.gp import GaussianProcess
 from mcdl.refine import Refined
 
-NAMES = "bayes", "gp", "gp, not folded", "bias"
+NAMES = "bayes", "bayes (identity link)", "gp", "gp (not folded)", "bias"
 GP_MAX_CELLS = 4_000_000
 GP_MIN_DENSITY = 0.05
 
@@ -20,12 +20,14 @@ GP_MIN_DENSITY = 0.05
 class Auto(Refined):
     """`Refined`, on the first stages that suit the matrix. `summary` says what it chose.
 
-    It always tries `bayes` and `bias`. Where the columns are ordered and the matrix is neither very sparse nor very
-    large, it tries `gp` too, and if the rows have a period, also `gp` with the cycles on one path.
+    It always tries `bayes` and `bias`. Where `bayes` takes its ordinal link, it tries the identity link too. Where the
+    columns are ordered and the matrix is neither very sparse nor very large, it tries `gp`, and if the rows have a
+    period, also `gp` with the cycles on one path.
 
     Args:
-        members: Those four models, in the order bayes, gp, gp on one path, bias; give them to change their settings.
-        tried: The names of those to try: "bayes", "gp", "gp, not folded" and "bias". By default they follow the data.
+        members: Those five models, in the order of the names below. Give them to change their settings.
+        tried: Which to try, of "bayes", "bayes (identity link)", "gp", "gp (not folded)" and "bias". By default it
+            follows the data.
         fold_steps: The most sweeps of a fold's fit. By default from 100, up to 300 where there is one fold.
     """
 
@@ -38,18 +40,20 @@ class Auto(Refined):
         fold_steps: int | None = None,
         **kwargs: Any,
     ) -> None:
-        usual = BayesianFactors(), GaussianProcess(), GaussianProcess(folded=False), Bias()
+        samplers = BayesianFactors(), BayesianFactors(link="identity")
+        usual = *samplers, GaussianProcess(), GaussianProcess(folded=False), Bias()
         super().__init__(members or usual, fold_steps=fold_steps, **kwargs)
         require(len(self.templates) == len(NAMES), f"Auto has {len(NAMES)} members; for others, use Refined")
         require(tried is None or (tried and {*tried} <= {*NAMES}), f"tried must be among {NAMES}, got {tried}")
         self.tried = tried
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        sizes, matrix = super().defaults_for(stats), stats.matrix
-        cells = matrix.shape[0] * (int(order.grid(matrix.col_labels).max()) + 1) if "order" in sizes["sources"] else 0
-        gp = 0 < cells <= GP_MAX_CELLS and stats.density >= GP_MIN_DENSITY
-        periodic = gp and self.templates[1].defaults_for(stats)["period"] > 1
-        tried = [name for name, suits in zip(NAMES, (True, gp, periodic, True), strict=True) if suits]
+        sizes, matrix, (bayes, _, gp, *_) = super().defaults_for(stats), stats.matrix, self.templates
+        bayes.resolve_settings(stats)
+        ordered = "order" in sizes["sources"] and stats.density >= GP_MIN_DENSITY
+        with_gp = ordered and matrix.shape[0] * order.grid(matrix.col_labels).max() <= GP_MAX_CELLS
+        suits = True, bayes.link == "ordinal", with_gp, with_gp and gp.defaults_for(stats)["period"] > 1, True
+        tried = [name for name, suited in zip(NAMES, suits, strict=True) if suited]
         return sizes | {"tried": tried, "fold_steps": max(100, 300 // sizes["folds"])}
 
     def candidate_members(self) -> list[int]:

@@ -132,9 +132,21 @@ def test_the_first_member_stays_alone_unless_another_clearly_gains():
     assert crossfit.proven_weights(errors * torch.tensor([20, 1])).tolist() == [0, 1]
 
 
+def test_one_outlier_does_not_weed_out_the_first_member():
+    errors = torch.randn(500, 3, generator=torch.Generator().manual_seed(0)).double() * torch.tensor([1, 1, 30])
+    errors[0, 0] = 500
+    assert crossfit.contenders(errors) == [0, 1] and crossfit.contenders(errors.flip(1)) == [1]
+
+
 def small_auto(**settings):
     sampler = BayesianFactors(rank=3, width=4, landmarks=4, draws=4, budget=20)
-    members = [sampler, GaussianProcess(budget=6), GaussianProcess(folded=False, budget=6), Bias(budget=3)]
+    members = [
+        sampler,
+        sampler.clone(link="identity"),
+        GaussianProcess(budget=6),
+        GaussianProcess(folded=False, budget=6),
+        Bias(budget=3),
+    ]
     return mcdl.Auto(members, **{"folds": 1} | settings)
 
 
@@ -149,7 +161,7 @@ def test_auto_takes_the_gaussian_process_for_sensors_only():
     frame = pd.DataFrame(cells, columns=pd.date_range("2024-01-01", periods=240, freq="h"))
     train, test = mcdl.PartialMatrix.from_dense(frame).split(0.3)
     model = mcdl.fit(small_auto(), train)
-    assert model.tried == ["bayes", "gp", "gp, not folded", "bias"] and model.weights[1:3].sum() > 0.7
+    assert model.tried == ["bayes", "gp", "gp (not folded)", "bias"] and model.weights[1:3].sum() > 0.7
     assert rmse(model, test) < 0.4 and "gp: 0." in model.summary
     assert mcdl.fit(small_auto(), ratings()[0]).tried == ["bayes", "bias"]
 

@@ -110,7 +110,7 @@ class FirstStage(Ensemble):
         everyone = list(range(len(self.members)))
         fit("first fold", [(k, 0) for k in everyone])
         self.member_rmse.copy_(errors(everyone, 1).square().mean(0).sqrt())
-        alive = crossfit.useful_weights(errors(everyone, 1)).nonzero()[:, 0].tolist()
+        alive = crossfit.contenders(errors(everyone, 1))
         fit("other folds", [(k, fold) for k in alive for fold in range(1, len(parts))])
         weights = dict(zip(alive, crossfit.proven_weights(errors(alive, len(parts))).tolist(), strict=True))
         self.weights.copy_(torch.tensor([weights.get(k, 0) for k in everyone]))

@@ -152,7 +152,7 @@ class Refined(FirstStage):
             network, targets = Corrector(self.networks[k].sources).to(self.device), (values - mean) / std
             chosen = usable[k].nonzero()[:, 0].to(self.device)
             with torch.no_grad():
-                found = network.fit(examples, targets.float().to(self.device), chosen, steps)
+                found = network.fit(examples, targets.clamp(-30, 30).float().to(self.device), chosen, steps)
             return network.cpu().state_dict(), found.cpu()
 
         for k, (state, (shift, log_spread)) in enumerate(self.share_out("train", train, len(usable))):

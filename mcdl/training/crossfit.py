@@ -35,6 +35,13 @@ def useful_weights(errors: Tensor) -> Tensor:
     return weights / weights.sum()
 
 
+def contenders(errors: Tensor) -> list[int]:
+    """The members that have a useful weight, and the first one unless their blend clearly `gains` on it."""
+    weights = useful_weights(errors)
+    beaten = gains(errors[:, 0], errors @ weights)
+    return [k for k, weight in enumerate(weights) if weight or not (k or beaten)]
+
+
 def proven_weights(errors: Tensor) -> Tensor:
     """The first member alone, unless a blend or another member clearly `gains` on it."""
     choices = torch.cat([torch.eye(errors.shape[1], dtype=errors.dtype), useful_weights(errors)[None]])
