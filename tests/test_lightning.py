@@ -155,6 +155,7 @@ def test_the_evaluation_batch_is_limited_everywhere():
 
 
 def test_the_learning_rate_finder_sets_a_rate_that_the_fit_and_the_checkpoint_keep(tmp_path):
+    torch.manual_seed(2)
     model, data = OwnHooks(lr=1e-6, batch_size=400), InMemory(TRAIN)
     trainer = plain_trainer(default_root_dir=tmp_path)
     found = Tuner(trainer).lr_find(model, datamodule=data, min_lr=1e-3, max_lr=0.3, num_training=40)
@@ -218,6 +219,15 @@ def test_a_fit_on_other_entries_says_that_it_starts_again():
     with pytest.warns(UserWarning, match="starts again"):
         plain_trainer(max_steps=1).fit(model, InMemory(TEST))
     assert model.step_count == 1
+
+
+def test_an_output_that_would_broadcast_is_refused():
+    class Column(Factors):
+        def forward(self, rows, cols):
+            return super().forward(rows, cols)[:, None]
+
+    with pytest.raises(mcdl.InputError, match=r"one number for each pair, but gave shape \(1296, 1\)"):
+        mcdl.fit(Column(), TRAIN)
 
 
 def test_a_solver_runs_under_a_gradient_scaler():

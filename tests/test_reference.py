@@ -25,9 +25,7 @@ def page():
 
 
 @pytest.mark.parametrize("cls", sorted(CLASSES, key=str), ids=lambda cls: cls.__name__)
-def test_every_setting_is_described(cls, page, request):
-    if cls is mcdl.data.EntriesFile:
-        request.applymarker(pytest.mark.xfail(reason="five of its settings share a line with another"))
+def test_every_setting_is_described(cls, page):
     sections = page[cls.__name__].docstring.parsed
     shown = {p.name: p.description for section in sections if section.kind == "parameters" for p in section.value}
     accepted = cls.defaults() if issubclass(cls, mcdl.Completer) else [p.name for p in REFERENCE["accepted"](cls)]

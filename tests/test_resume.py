@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import ModelCheckpoint
 
 import mcdl
 from mcdl.testing import predictions, ratings
@@ -50,6 +51,14 @@ def test_a_killed_fit_resumes_to_the_unbroken_result(name, refit, tmp_path):
     assert resumed.selection == whole.selection
     np.testing.assert_array_equal(predictions(resumed, test), predictions(whole, test))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_of_lightnings_is_not_taken_for_progress_and_removed(tmp_path):
+    kept = ModelCheckpoint(tmp_path, "kept")
+    mcdl.fit(MODELS["sampler"](), ratings()[0], callbacks=[kept], resume=tmp_path / "run.ckpt")
+    with pytest.raises(mcdl.InputError, match="not a fit's progress"):
+        mcdl.fit(MODELS["sampler"](), ratings()[0], resume=kept.best_model_path)
+    assert (tmp_path / "kept.ckpt").exists()
 
 
 def test_another_run_is_not_resumed(tmp_path):

@@ -116,6 +116,39 @@ def test_a_setting_that_the_constructor_does_not_take_can_be_assigned(path):
     assert model.selection["step"] == mcdl.load(path).budget == 7
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("activation", "tanh"), ("hidden", [4]), ("rescale", False), ("clip", False)]
+)
+def test_a_setting_that_is_assigned_after_a_fit_is_saved_with_the_effect_that_it_has(name, value, path):
+    model = mcdl.fit(Autoencoder([8]), TRAIN, max_steps=20)
+    setattr(model, name, value)
+    model.save(path)
+    assert mcdl.load(path).settings[name] == value
+    np.testing.assert_allclose(predictions(mcdl.load(path), TEST), predictions(model, TEST), atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "value"), [("schedule", "cosin"), ("budget", 0), ("scaling", "colums"), ("beta", 4)])
+def test_an_assigned_value_is_checked_like_a_given_one(name, value):
+    model = VAE()
+    setattr(model, name, value)
+    with pytest.raises(mcdl.InputError, match=name):
+        mcdl.fit(model, TRAIN)
+
+
+def test_the_seed_decides_the_constructors_layers_in_every_fit():
+    class Headed(Factors):
+        def __init__(model, width=4):
+            super().__init__(budget=3)
+            model.width, model.head = width, nn.Linear(width, 1)
+
+        def forward(self, rows, cols):
+            return self.head(self.u[rows] * self.v[cols])[:, 0]
+
+    model = Headed()
+    first, again, other = (predictions(mcdl.fit(each, TRAIN), TEST) for each in (model, model, Headed()))
+    assert np.array_equal(first, again) and np.array_equal(first, other)
+
+
 def test_an_assignment_that_would_have_no_effect_is_refused():
     with pytest.raises(mcdl.InputError, match=r"clone\(squash="):
         Child().squash = "relu"

@@ -17,13 +17,18 @@ class EntriesFile(DataModule):
 
     Args:
         path: The entries.
-        row_graph: A file of `source,target[,weight]`; `col_graph` likewise.
-        row_features: A file with a label and its features on each line; `col_features` likewise.
-        test_path: A file of test entries. Without one, `test_fraction` of the entries is drawn from the seed.
+        row_graph: A file of `source,target[,weight]`, for the rows.
+        col_graph: The same, for the columns.
+        row_features: A file with a row's label and its features on each line.
+        col_features: The same, for the columns.
+        test_path: A file of test entries.
+        test_fraction: Without `test_path`, this share of the entries is drawn from the seed.
         columns: The row, column and value columns, by name or by number from 1. By default they are found.
         duplicates: What to do when a cell has different values.
         encoding: The encoding of all the text files. By default it is UTF-8.
-        separator: The separator, where it is not found; the `decimal` mark and a workbook's `sheet` likewise.
+        separator: The separator. By default it is found.
+        decimal: The decimal mark. By default it is found.
+        sheet: A workbook's sheet. By default it is the first with a table.
         missing: Codes that stand for a missing value, such as -999.
         times: Give the entries the times in the file's time column.
     """

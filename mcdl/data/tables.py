@@ -28,6 +28,8 @@ class Tables(DataModule):
         fraction: How much to hide; see `mcdl.data.hiding.hide`.
         modalities: Each numeric column's group. By default, the first and the second half of the columns.
         standardize: Give each column's visible cells mean 0 and variance 1, so that all columns count alike in RMSE.
+        encoding: The file's encoding, if it is not UTF-8.
+        missing: Codes that mark a missing cell in the file, such as -999.
     """
 
     def __init__(
@@ -37,6 +39,8 @@ class Tables(DataModule):
         fraction: float = 0.2,
         modalities: list[int] | None = None,
         standardize: bool = True,
+        encoding: str | None = None,
+        missing: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -44,13 +48,14 @@ class Tables(DataModule):
         require_choice("pattern", pattern, get_args(Hiding))
         self.source, self.pattern, self.fraction = name, pattern, fraction
         self.modalities, self.standardize = modalities, standardize
+        self.encoding, self.missing = encoding, missing
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The numeric columns in their own units, with nothing hidden."""
         if self.source in SETS:
             return getattr(datasets, f"load_{self.source.replace('-', '_')}")(as_frame=True).data
-        table = read_table(self.source)
+        table = read_table(self.source, encoding=self.encoding, missing=self.missing or ())
         return table.numbers.rename(columns=dict(enumerate(table.sheet.names or [])))
 
     def splits(self) -> tuple[PartialMatrix, PartialMatrix]:

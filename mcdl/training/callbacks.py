@@ -43,11 +43,8 @@ class Selection(Callback):
         self.curve.append([pl_module.step_count, scores[self.monitor]])
         first = not self.scores or math.isnan(self.score) or not pl_module.needs_validation
         if first or scoring.metrics.is_better(scores[self.monitor], self.score):
-            self.step, self.scores, self.predictions = (
-                pl_module.step_count,
-                scores,
-                torch.cat(scoring.predictions).cpu(),
-            )
+            self.step, self.scores = pl_module.step_count, scores
+            self.predictions = torch.cat(scoring.predictions).cpu()
         elif pl_module.patience is not None and sum(step > self.step for step, _ in self.curve) >= pl_module.patience:
             trainer.should_stop = True
 
@@ -74,7 +71,10 @@ class SaveProgress(Callback):
     """Keeps one checkpoint up to date between epochs, so that a killed fit can go on from it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.saved = path, time.monotonic()
+        self.path, self.saved, self.saving = path, time.monotonic(), False
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["is_progress"] = self.saving  # only such a file may be overwritten, and removed at the end
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.save_if_due(trainer)
@@ -83,7 +83,9 @@ class SaveProgress(Callback):
         """Every rank must call it."""
         if trainer.strategy.broadcast(time.monotonic() - self.saved >= SAVE_EVERY_SECONDS) and not trainer.should_stop:
             scratch = self.path.with_name(f".{self.path.name}.partial")
+            self.saving = True
             trainer.save_checkpoint(scratch, weights_only=False)
+            self.saving = False
             if trainer.is_global_zero:
                 scratch.replace(self.path)
             self.saved = time.monotonic()

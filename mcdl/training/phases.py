@@ -74,10 +74,8 @@ def fit(
     if selecting:
         first = [c for c in callbacks if c not in refit_callbacks]
         first += [copy.deepcopy(c) for c in refit_callbacks if not isinstance(c, Checkpoint)]
-        selection, start = (
-            select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options).summary(),
-            None,
-        )
+        selection = select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options).summary()
+        start = None
         del data, first  # Lightning gives each callback a method of the model
         free_finished_fits(whole)
     refit(model, whole, seed, selection, callbacks=refit_callbacks, ckpt_path=start, **options)
@@ -101,8 +99,10 @@ def _data(model: Completer, given: Any, validation: Any, seed: int) -> tuple[Dat
 def _entries_in(progress: str | os.PathLike[str], model: Completer, seed: int) -> int:
     """How many entries an interrupted fit was training on. Another fit's file is refused."""
     checkpoint = checkpoints.read(progress)
-    finished = f"cannot resume from {progress}: it is a finished model, not a fit's progress. Open it with mcdl.load"
-    require("optimizer_states" in checkpoint, finished)
+    ours = checkpoint.get("is_progress") or (checkpoint["mcdl"]["format"] == 1 and "optimizer_states" in checkpoint)
+    require(
+        ours, f"cannot resume from {progress}: it is a finished model, not a fit's progress. Open it with mcdl.load"
+    )
     same = (
         checkpoint["mcdl"]["model"]["class_path"] == model.config["class_path"] and checkpoint["mcdl"]["seed"] == seed
     )
@@ -157,7 +157,7 @@ def _train(
     }
     options = defaults | options | {"callbacks": callbacks, "strategy": copy.deepcopy(options.get("strategy", "auto"))}
     start = options.pop("ckpt_path", None)
-    model.forget_fit()
+    model.forget_fit(int(seed))
     if sizes is not None:
         settings.resolve(model, sizes)
     model.seed, model.selection = int(seed), selection or {}

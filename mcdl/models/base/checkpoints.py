@@ -45,7 +45,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def record(model: Any) -> dict[str, Any]:
     """The `mcdl` record of a model."""
-    made = {"model": settings.describe(model), "matrix": model.matrix.state(), "seed": model.seed}
+    made = {"model": settings.as_built(model), "matrix": model.matrix.state(), "seed": model.seed}
     return {"format": FORMAT, "version": __version__, **made, **{name: getattr(model, name) for name in PROGRESS}}
 
 
@@ -96,6 +96,8 @@ def load_as(cls: Any, path: Any, allow_import: bool = False, strict: bool = True
         model = model.clone(**changes) if changes else model
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict)
+        later = config.get("assigned_later", {})
+        settings.assign(model, {name: later[name] for name in later.keys() & model._chosen.names - changes.keys()})
     except McdlError:
         raise
     except (KeyError, TypeError, AttributeError, IndexError, RuntimeError) as error:

@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from mcdl.errors import UnsupportedError, require, require_choice
 from mcdl.matrix import PartialMatrix
@@ -143,7 +144,7 @@ class Completer(LightningModule):
         """The training loss on a batch of the sampler's. By default, the likelihood's."""
         if not self.has_factors:
             outputs = self(batch.rows, batch.cols, **prediction.time_argument(self.forward, batch.times))
-            return self.likelihood.loss(outputs, batch.values)
+            return self.likelihood.loss(prediction.one_per_pair(self, outputs, batch.rows), batch.values)
         if type(self.likelihood) is Gaussian:  # the same, in less memory
             return batch.squared_error(*self.factors()) / len(batch)
         return self.likelihood.loss(batch.sample(*self.factors()), batch.values)
@@ -161,7 +162,10 @@ class Completer(LightningModule):
         return self.offset_fallback.biases(rows, cols)
 
     def configure_likelihood(self) -> Likelihood:
-        """What the outputs mean. It owns scaling, clipping, the mean and the standard deviation."""
+        """What the outputs mean. It owns scaling, clipping, the mean and the standard deviation.
+
+        Only the default `loss` reads it, so a model with its own loss or sweep must be written for its likelihood.
+        """
         return Gaussian(self.scaling)
 
     def configure_sampler(self) -> Iterable[Any]:
@@ -215,6 +219,7 @@ class Completer(LightningModule):
         """The outputs for indices that may be -1."""
         known = (rows >= 0) & (cols >= 0)
         found = self(rows.clamp(min=0), cols.clamp(min=0), **prediction.time_argument(self.forward, times))
+        found = prediction.one_per_pair(self, found, rows)
         if known.all():
             return found
         return found.where(known, self.cold(rows, cols, **prediction.time_argument(self.cold, times)))
@@ -282,10 +287,11 @@ class Completer(LightningModule):
         if name == "_current_fx_name":
             self.__dict__[name] = value
             return
-        if name in self._chosen.names and sys._getframe(1).f_locals.get("self") is not self:
+        if name in self._chosen.names and not settings.is_own_assignment(self, sys._getframe(1)):
             require(hasattr(self, name), f"{type(self).__name__} reads {name} when it is made; use clone({name}=...)")
             self._chosen.assigned[name] = settings.untrained(value)
             self._chosen.resolved.pop(name, None)
+            self.clear_cache()
         super().__setattr__(name, value)
 
     # Building, and the state of a built model.
@@ -294,8 +300,9 @@ class Completer(LightningModule):
         """Resolve the settings, fit the likelihood, and build the model for `matrix` on `device`."""
         require(len(matrix), "the matrix is empty: it has no observed entry")
         require("likelihood" not in self._chosen.names, "rename the setting 'likelihood': the base uses the name")
+        settings.check(self)
         self.resolve_settings(stats or Stats(matrix, matrix))
-        settings.describe(self)  # a setting that cannot be saved is refused before any training
+        self._chosen.at_build = settings.describe(self)  # so what cannot be saved is refused before any training
         self.matrix, self.seed, device = matrix, seed, torch.device(device)
         vars(self).pop("_fallback", None)
         self.clear_cache()
@@ -326,8 +333,15 @@ class Completer(LightningModule):
             sizes = self.defaults_for(stats)
             settings.resolve(self, sizes if self.scaling or "scaling" in sizes else sizes | {"scaling": stats.scaling})
 
-    def forget_fit(self) -> None:
-        """Forget any fit, so that the next one starts afresh."""
+    def forget_fit(self, seed: int | None = None) -> None:
+        """Forget any fit, so that the next one starts afresh. With a seed, the constructor's layers do too."""
+        if seed is not None:
+            with own_randomness(cpu := torch.device("cpu")):
+                reseed(cpu, seed, 0, 0, 0)
+                fresh, own = self.clone().state_dict(), self.state_dict()
+            for name in fresh.keys() & own.keys():
+                if not is_lazy(fresh[name]) and fresh[name].shape == own[name].shape:
+                    own[name].copy_(fresh[name])
         vars(self).pop("matrix", None)
         self.step_count = self.first_step = 0
         self.selection = {}

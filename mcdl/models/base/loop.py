@@ -27,7 +27,7 @@ def set_up(model: Any, trainer: Any, stage: str) -> None:
     if other_data and model.is_built:
         if model.step_count:
             warnings.warn(f"this {name} was fitted on other entries, so it starts again from new weights", stacklevel=1)
-        model.forget_fit()
+        model.forget_fit(model.seed)
     if not model.is_built:
         seed = model.seed if hasattr(model, "seed") else int(torch.randint(2**31, ()))
         model.attach(

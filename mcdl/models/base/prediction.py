@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from mcdl.errors import DivergenceError, require
+from mcdl.errors import DivergenceError, InputError, require
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.times import seconds
 from mcdl.nn.likelihoods import Likelihood
@@ -77,6 +77,14 @@ def uninformed(model: "Completer", rows: Tensor, cols: Tensor) -> Tensor | None:
 
 def across_blocks(model: "Completer", rows: Tensor, cols: Tensor) -> Tensor | None:
     return model.offset_fallback.across_blocks(rows, cols) if model.across_blocks == "offsets" else None
+
+
+def one_per_pair(model: "Completer", found: Tensor, rows: Tensor) -> Tensor:
+    """Another shape, such as a linear layer's (N, 1), would broadcast against the values."""
+    if found.shape != rows.shape:
+        shapes = f"shape {tuple(found.shape)} for {len(rows)} pairs"
+        raise InputError(f"{type(model).__name__}.forward must return one number for each pair, but gave {shapes}")
+    return found
 
 
 def checked(model: "Completer", found: Tensor) -> Tensor:

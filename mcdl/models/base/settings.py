@@ -14,6 +14,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from mcdl.errors import InputError, require
@@ -32,6 +33,7 @@ class Chosen:
     assigned: dict[str, Any] = field(default_factory=dict)
     resolved: dict[str, Any] = field(default_factory=dict)
     is_resolved: bool = False
+    at_build: Config = field(default_factory=dict)  # `describe`, just before the model was built
 
     @classmethod
     def from_call(cls, model_class: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Chosen":
@@ -120,6 +122,34 @@ def describe(model: Any) -> Config:
     }
 
 
+def as_built(model: Any) -> Config:
+    """`describe` for a built model. What was assigned since stands apart, since `build` did not see it."""
+    now, before = describe(model), model._chosen.at_build
+    later = {name: now["attributes"][name] for name in model._chosen.assigned}
+    later = {name: value for name, value in later.items() if (name, value) not in before["attributes"].items()}
+    return before | {"init_args": now["init_args"], "assigned_later": later}
+
+
+def check(model: Any) -> None:
+    """Put the assigned values through the constructor's checks."""
+    if assigned := {name: value for name, value in model._chosen.assigned.items() if name in model.defaults()}:
+        with suppress(TypeError), torch.random.fork_rng([]):  # a constructor may fix a setting of its base class
+            model.clone(**assigned)
+
+
+def is_own_assignment(model: Any, frame: Any) -> bool:
+    """Whether the frame that assigns is one of the model's methods, or runs within its constructor or `build`."""
+    if frame.f_locals.get("self") is model:
+        return True
+    while frame and not (frame.f_code.co_name in ("__init__", "attach") and _first_argument(frame) is model):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _first_argument(frame: Any) -> Any:
+    return frame.f_locals.get(next(iter(frame.f_code.co_varnames), None))
+
+
 def instantiate(config: Config, allow_import: bool = True, cls: Any = None) -> Any:
     """The model that a recipe's `model` section, or `describe`, gives. `cls` takes the place of its class."""
     require(isinstance(config, dict) and "class_path" in config, "a model needs a class_path")
@@ -162,12 +192,9 @@ def resolve(model: Any, values: dict[str, Any]) -> None:
 
 
 def reset(model: Any) -> None:
-    """Undo what a fit did to the settings: resolved ones are None again, and layers are untrained."""
+    """Set the resolved settings back to None."""
     vars(model).update(dict.fromkeys(model._chosen.resolved))
     model._chosen.resolved, model._chosen.is_resolved = {}, False
-    for name, value in (model._chosen.given | model._chosen.assigned).items():
-        if name in model._modules and type(model._modules[name]) is type(value):
-            model._modules[name] = untrained(value)
     for inner in chain.from_iterable(nested_models(model).values()):
         if not inner.is_built:  # a fitted one is the user's
             reset(inner)
