@@ -16,6 +16,7 @@ import torch
 from pytorch_lightning import Trainer
 
 from mcdl.data.base import DataModule, InMemory
+from mcdl.data.kinds import Kinds
 from mcdl.data.synthetic import Synthetic
 from mcdl.errors import UnsupportedError
 from mcdl.matrix import PartialMatrix
@@ -64,6 +65,20 @@ def predictions(model: Completer, matrix: PartialMatrix) -> np.ndarray:
 def rmse(model: Completer, matrix: PartialMatrix) -> float:
     """The model's RMSE on the entries of `matrix`."""
     return float(np.sqrt(np.mean((predictions(model, matrix) - matrix.values.numpy()) ** 2)))
+
+
+def against_averages(model: str | Completer, kind: str, seed: int = 0) -> tuple[float, bool]:
+    """A model's test RMSE on a kind of matrix, over that of the better of `bias` and the column means.
+
+    Also whether it loses by more than noise: by over 1%, and by over three paired standard errors.
+    """
+    data = Kinds(kind, seed=seed)
+    train, test = data.given.to_frame(), data.test.to_frame()
+    means = test["col"].map(train.groupby("col")["value"].mean()).fillna(train["value"].mean()).to_numpy()
+    own, bias = (data.squared_errors(predictions(fit(each, data.given, seed), data.test)) for each in (model, "bias"))
+    best = min(bias, data.squared_errors(means), key=lambda errors: errors.mean())
+    ratio, excess = float(np.sqrt(own.mean() / best.mean())), own - best
+    return ratio, bool(ratio > 1.01 and excess.mean() > 3 * excess.std() / len(excess) ** 0.5)
 
 
 class CompleterContract:

@@ -107,6 +107,6 @@ def test_resuming_from_a_saved_model_is_refused_and_keeps_it():
     matrix = bench.dataset("own.Small").given
     (model := fit("own.Factors", matrix)).save("model.ckpt")
     before = Path("model.ckpt").read_bytes()
-    with pytest.raises(InputError, match="finished model"):
+    with pytest.raises(InputError, match="saved model"):
         fit(model, matrix, resume="model.ckpt")
     assert Path("model.ckpt").read_bytes() == before and model.is_built

@@ -22,9 +22,7 @@ VALUES: dict[str, Callable[[np.ndarray, np.ndarray, Rng], np.ndarray]] = {
     "counts": lambda z, e, rng: 1.0 * rng.poisson(np.exp(0.8 * z - 2)),
     "skewed": lambda z, e, rng: np.exp(0.7 * z + 0.4 * e),
     "outliers": lambda z, e, rng: z + 0.4 * rng.standard_t(3, z.shape),
-    "column-units": lambda z, e, rng: (
-        (z + 0.6 * e + rng.uniform(0, 100, z.shape[1])) * 10 ** rng.uniform(-2, 2, z.shape[1])
-    ),
+    "column-units": lambda z, e, rng: (z + 0.6 * e + 100 * rng.random(len(z.T))) * 10 ** rng.uniform(-2, 2, len(z.T)),
     "row-scales": lambda z, e, rng: (z + 0.6 * e + 5) * 10 ** rng.uniform(-2, 2, (len(z), 1)),
 }
 KINDS = *VALUES, "new-columns", "new-rows", "blocks", "very-sparse"

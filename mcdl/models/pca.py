@@ -61,9 +61,8 @@ class PCA(Coder, Solver):
         self.rank, self.whiten, self.standardize = components, whiten, standardize
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        if self.standardize is None and stats.density < 1:
-            return {"scaling": stats.scaling}
-        return {"scaling": "columns" if self.standardize else "global"}
+        gaps, scaling = stats.density < 1, "columns" if self.standardize else "global"
+        return {"scaling": stats.scaling if gaps and self.standardize is None else scaling, "shrinkage": gaps}
 
     @property
     def components(self) -> np.ndarray:

@@ -1,3 +1,5 @@
 # A convolutional autoencoder for images, trained to inpaint.
 model:
   class_path: mcdl.models.ConvAutoencoder
+  init_args:
+    shrinkage: true

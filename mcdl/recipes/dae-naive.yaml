@@ -4,3 +4,4 @@ model:
   init_args:
     corruption: none
     penalty: 85
+    shrinkage: true

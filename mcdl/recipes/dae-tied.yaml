@@ -4,3 +4,4 @@ model:
   init_args:
     tied: true
     penalty: 80
+    shrinkage: true

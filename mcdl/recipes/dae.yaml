@@ -1,3 +1,5 @@
 # A denoising autoencoder with one hidden layer, masking noise and free decoder weights.
 model:
   class_path: mcdl.models.Autoencoder
+  init_args:
+    shrinkage: true

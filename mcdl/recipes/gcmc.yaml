@@ -1,3 +1,5 @@
 # GC-MC, trained to predict the edges that each step hides.
 model:
   class_path: mcdl.models.GCMC
+  init_args:
+    shrinkage: true

@@ -11,3 +11,4 @@ model:
     lr: 0.03
     budget: 2000
     validate_every: 100
+    shrinkage: true

@@ -5,3 +5,4 @@ model:
     components: 10
     standardize: null
     decoder: kernel
+    shrinkage: null

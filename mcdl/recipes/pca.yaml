@@ -4,3 +4,4 @@ model:
   init_args:
     components: 10
     standardize: null
+    shrinkage: null

@@ -4,3 +4,4 @@ model:
   init_args:
     budget: 1000
     patience: 30
+    shrinkage: true

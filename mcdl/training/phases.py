@@ -20,7 +20,7 @@ from mcdl import recipes
 from mcdl.data.base import DataModule, InMemory
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Completer, checkpoints, settings
+from mcdl.models.base import Completer, Stats, checkpoints, settings, shrinkage
 from mcdl.training.callbacks import SaveProgress, Selection, StopAtSelection
 from mcdl.training.cluster import ClusterSafeTrainer
 
@@ -74,9 +74,11 @@ def fit(
     if selecting:
         first = [c for c in callbacks if c not in refit_callbacks]
         first += [copy.deepcopy(c) for c in refit_callbacks if not isinstance(c, Checkpoint)]
-        selection = select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options).summary()
-        start = None
-        del data, first  # Lightning gives each callback a method of the model
+        found = select(model.clone(), data, seed, callbacks=first, ckpt_path=start, **options)
+        selection, start = found.summary(), None
+        if selection and _shrinks(model, whole):
+            selection["shrinkage"] = shrinkage.choose(found.predictions, data.train, data.val)
+        del data, first, found  # Lightning gives each callback a method of the model
         free_finished_fits(whole)
     refit(model, whole, seed, selection, callbacks=refit_callbacks, ckpt_path=start, **options)
     if resume is not None:
@@ -88,21 +90,27 @@ def _data(model: Completer, given: Any, validation: Any, seed: int) -> tuple[Dat
     """The DataModule of the first phase, and whether there is one."""
     if isinstance(given, DataModule):
         require(validation in (None, 0), "a DataModule has its own validation entries, so leave validation out")
-        if validation == 0 or not model.needs_validation:
+        if validation == 0 or not (model.needs_validation or _shrinks(model, given.final)):
             return given, False
         return given, len(given.val) >= (1 if given._has_own_val else MIN_VALIDATION_ENTRIES)
     require(isinstance(given, PartialMatrix), "fit needs a PartialMatrix; make one with PartialMatrix.from_entries")
-    data = InMemory(given, validation=0.1 * model.needs_validation if validation is None else validation, seed=seed)
+    if validation is None:
+        validation = 0.1 * (model.needs_validation or _shrinks(model, given))
+    data = InMemory(given, validation=validation, seed=seed)
     return data, isinstance(validation, PartialMatrix) or len(data.val) >= MIN_VALIDATION_ENTRIES
+
+
+def _shrinks(model: Completer, matrix: PartialMatrix) -> bool:
+    if model.shrinkage is None or "shrinkage" in model._chosen.resolved:
+        return bool(model.clone().defaults_for(Stats(matrix, matrix)).get("shrinkage"))
+    return model.shrinkage
 
 
 def _entries_in(progress: str | os.PathLike[str], model: Completer, seed: int) -> int:
     """How many entries an interrupted fit was training on. Another fit's file is refused."""
     checkpoint = checkpoints.read(progress)
     ours = checkpoint.get("is_progress") or (checkpoint["mcdl"]["format"] == 1 and "optimizer_states" in checkpoint)
-    require(
-        ours, f"cannot resume from {progress}: it is a finished model, not a fit's progress. Open it with mcdl.load"
-    )
+    require(ours, f"cannot resume from {progress}: it is a saved model, not a fit's progress. Open it with mcdl.load")
     same = (
         checkpoint["mcdl"]["model"]["class_path"] == model.config["class_path"] and checkpoint["mcdl"]["seed"] == seed
     )

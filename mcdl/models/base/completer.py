@@ -53,6 +53,8 @@ class Completer(LightningModule):
         eval_batch_size: The most pairs that `forward` gets at once outside training. By default about a million.
         across_blocks: What predicts a pair whose row and column no chain of entries and graph edges joins: the
             "offsets", or the "model", which suits one that links them through features.
+        shrinkage: Let `mcdl.fit` pull the predictions toward the offsets, unless validation shows that the model is as
+            good as those. None leaves it to `defaults_for`.
 
     Attributes:
         feed: What the default sampler's batches hold: "entries", whole "rows", whole "columns", or "all" entries.
@@ -103,6 +105,7 @@ class Completer(LightningModule):
         monitor: str | None = None,
         eval_batch_size: int | None = None,
         across_blocks: AcrossBlocks = "offsets",
+        shrinkage: bool | None = False,
     ) -> None:
         super().__init__()
         require(lr > 0 and weight_decay >= 0, "lr must be positive, and weight_decay not negative")
@@ -116,7 +119,7 @@ class Completer(LightningModule):
         self.lr, self.batch_size, self.weight_decay, self.schedule = lr, batch_size, weight_decay, schedule
         self.validate_every, self.patience, self.clip = validate_every, patience, clip
         self.scaling, self.monitor = scaling or self.scaling, monitor or self.monitor
-        self.eval_batch_size, self.across_blocks = eval_batch_size, across_blocks
+        self.eval_batch_size, self.across_blocks, self.shrinkage = eval_batch_size, across_blocks, shrinkage
         self.selection: dict[str, Any] = {}
         self.step_count = self.first_step = 0
 
@@ -159,7 +162,7 @@ class Completer(LightningModule):
 
     def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
         """Optional: the cold-start output, where an index is -1. By default the mean plus the known side's offset."""
-        return self.offset_fallback.biases(rows, cols)
+        return self.offset_fallback().biases(rows, cols)
 
     def configure_likelihood(self) -> Likelihood:
         """What the outputs mean. It owns scaling, clipping, the mean and the standard deviation.
@@ -304,7 +307,7 @@ class Completer(LightningModule):
         self.resolve_settings(stats or Stats(matrix, matrix))
         self._chosen.at_build = settings.describe(self)  # so what cannot be saved is refused before any training
         self.matrix, self.seed, device = matrix, seed, torch.device(device)
-        vars(self).pop("_fallback", None)
+        self._fallbacks: dict[Any, Fallback] = {}
         self.clear_cache()
         factory = nullcontext() if device.type == "cpu" else device  # new tensors start on the device
         with torch.inference_mode(False), torch.autocast(device.type, enabled=False), own_randomness(device), factory:
@@ -367,11 +370,10 @@ class Completer(LightningModule):
         """The number of processes that train this model."""
         return 1 if self._trainer is None else self.trainer.world_size
 
-    @property
-    def offset_fallback(self) -> Fallback:
-        if "_fallback" not in vars(self) or self._fallback.device != self.device:
-            self._fallback: Fallback = Fallback(self.matrix, self.scaling, self.device)
-        return self._fallback
+    def offset_fallback(self, scaling: Scaling | None = None) -> Fallback:
+        """The training matrix's offsets and blocks, by default under the model's own scaling."""
+        key = scaling or self.scaling, self.device
+        return self._fallbacks.setdefault(key, Fallback(self.matrix, *key))
 
     def cached(self, name: str, compute: Callable[[], T]) -> T:
         """`compute()`, done once for as long as the model is predicting and its tensors have not changed."""

@@ -47,6 +47,16 @@ class Fallback:
     def mean(self, rows: Tensor, cols: Tensor) -> Tensor:
         return self._fitted[0].mean(self.biases(rows, cols), rows, cols)
 
+    def new_rows(self, new: PartialMatrix) -> Tensor:
+        """(k, n) the means for new rows, from their entries in this matrix's columns."""
+        gaussian, (rows, cols) = (
+            self._fitted[0].for_new_rows(new),
+            (torch.arange(n, device=self.device) for n in new.shape),
+        )
+        entries = SparseMatrix(new.rows, new.cols, gaussian.standardize(new.values, new.rows, new.cols), new.shape)
+        cells = self.biases.mean + self.biases.new_rows(entries)[:, None] + self.biases.col
+        return gaussian.mean(cells, rows[:, None], cols)
+
     def std(self, rows: Tensor, cols: Tensor) -> Tensor:
         gaussian, _, deviation = self._fitted
         return gaussian.std(deviation, deviation, rows, cols)

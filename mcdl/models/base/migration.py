@@ -45,7 +45,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 # Settings that came later, with the values that give the earlier behaviour.
 ADDED: dict[str, dict[str, Any]] = {
-    "Completer": {"across_blocks": "model"},
+    "Completer": {"across_blocks": "model", "shrinkage": False},
     "BayesianFactors": {"link": "identity", "cold_start": "rare"},
     "DenoisingMGCNN": {"cold_start": "rare"},
 }
@@ -102,7 +102,7 @@ def _sizes(family: list[str], chosen: dict[str, Any], matrix: PartialMatrix, hel
     per_node = len(matrix) / (len(matrix.rows.unique()) + len(matrix.cols.unique()))
     if "DiffusionNetwork" in family and chosen["start"] == "half":
         return {"scaling": "uncentred"}
-    if "PCA" in family and chosen["standardize"]:
+    if "TableEnsemble" in family or ("PCA" in family and chosen["standardize"]):
         return {"scaling": "columns"}
     if "Autoencoder" in family:
         table = density / (1 - held_out) >= 1 / 3 or bool(matrix.image_shape)

@@ -11,6 +11,7 @@ from torch import Tensor
 from mcdl.errors import DivergenceError, InputError, require
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.times import seconds
+from mcdl.models.base import shrinkage
 from mcdl.nn.likelihoods import Likelihood
 from mcdl.nn.sparse import SparseMatrix
 
@@ -57,14 +58,14 @@ def estimate_std(model: "Completer", rows: Tensor, cols: Tensor, times: Tensor |
     deviation = model.deviation(rows, cols, **time_argument(model.deviation, times))
     std = model.likelihood.std(model.standardized(rows, cols, times), deviation, rows, cols).double()
     apart = across_blocks(model, rows, cols)
-    return std if apart is None else std.where(~apart, model.offset_fallback.std(rows, cols))
+    return std if apart is None else std.where(~apart, model.offset_fallback().std(rows, cols))
 
 
 def means(model: "Completer", found: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
     """Outputs in the user's units, before clipping. The offsets stand in where the model cannot know."""
-    values = model.likelihood.mean(checked(model, found), rows, cols).double()
+    values = shrinkage.apply(model, model.likelihood.mean(checked(model, found), rows, cols).double(), rows, cols)
     blind = uninformed(model, rows, cols)
-    return values if blind is None else values.where(~blind, model.offset_fallback.mean(rows, cols))
+    return values if blind is None else values.where(~blind, model.offset_fallback().mean(rows, cols))
 
 
 def uninformed(model: "Completer", rows: Tensor, cols: Tensor) -> Tensor | None:
@@ -76,7 +77,7 @@ def uninformed(model: "Completer", rows: Tensor, cols: Tensor) -> Tensor | None:
 
 
 def across_blocks(model: "Completer", rows: Tensor, cols: Tensor) -> Tensor | None:
-    return model.offset_fallback.across_blocks(rows, cols) if model.across_blocks == "offsets" else None
+    return model.offset_fallback().across_blocks(rows, cols) if model.across_blocks == "offsets" else None
 
 
 def one_per_pair(model: "Completer", found: Tensor, rows: Tensor) -> Tensor:
@@ -114,17 +115,27 @@ def standardized_entries(model: "Completer", new: PartialMatrix) -> tuple[Sparse
     ), likelihood
 
 
-def restored_rows(model: "Completer", cells: Tensor, likelihood: Likelihood, clip: bool = True) -> Tensor:
+def restored_rows(model: "Completer", cells: Tensor, likelihood: Likelihood) -> Tensor:
     """Outputs (k, n) for new rows, in the user's units."""
-    rows, cols = (torch.arange(size, device=cells.device) for size in cells.shape)
-    values = likelihood.mean(checked(model, cells), rows[:, None], cols).double()
-    return clipped(model, values, rows[:, None], cols, likelihood) if clip else values
+    rows, cols = _grid(cells)
+    return clipped(model, likelihood.mean(checked(model, cells), rows, cols).double(), rows, cols, likelihood)
+
+
+def new_row_means(model: "Completer", new: PartialMatrix) -> tuple[Tensor, Likelihood]:
+    """(k, n) predictions before clipping for the result of `new_entries`, and the likelihood of those rows."""
+    entries, likelihood = standardized_entries(model, new)
+    rows, cols = _grid(cells := checked(model, model.complete_rows(entries)))
+    return shrinkage.apply(model, likelihood.mean(cells, rows, cols).double(), rows, cols, new), likelihood
 
 
 def completed_rows(model: "Completer", new: PartialMatrix) -> Tensor:
-    """(k, n) predictions for the result of `new_entries`."""
-    entries, likelihood = standardized_entries(model, new)
-    return restored_rows(model, model.complete_rows(entries), likelihood)
+    values, likelihood = new_row_means(model, new)
+    return clipped(model, values, *_grid(values), likelihood)
+
+
+def _grid(cells: Tensor) -> tuple[Tensor, Tensor]:
+    rows, cols = (torch.arange(size, device=cells.device) for size in cells.shape)
+    return rows[:, None], cols
 
 
 @torch.compiler.disable

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix, labels
-from mcdl.models.base import prediction
+from mcdl.models.base import prediction, shrinkage
 
 if TYPE_CHECKING:
     from mcdl.models.base.completer import Completer
@@ -48,7 +48,8 @@ def _for_known_rows(model: "Completer", rows: Tensor, k: int) -> tuple[Tensor, .
     else:
         pairs = rows.repeat_interleave(len(cols)), cols.repeat(len(rows))
         outputs = prediction.in_chunks(type(model).standardized, model, *pairs).view(len(rows), len(cols))
-    direct = model.likelihood.keeps_order and prediction.uninformed(model, rows[:, None], cols) is None
+    direct = model.likelihood.keeps_order and not shrinkage.is_active(model)
+    direct = direct and prediction.uninformed(model, rows[:, None], cols) is None
     places, ranks, best = _best(
         outputs.clone() if direct else prediction.means(model, outputs, rows[:, None], cols), seen, k
     )
@@ -58,8 +59,7 @@ def _for_known_rows(model: "Completer", rows: Tensor, k: int) -> tuple[Tensor, .
 
 def _for_newcomers(model: "Completer", newcomers: PartialMatrix, k: int) -> tuple[Tensor, ...]:
     seen = prediction.new_entries(model, newcomers)
-    entries, likelihood = prediction.standardized_entries(model, seen)
-    values = prediction.restored_rows(model, model.complete_rows(entries), likelihood, clip=False)
+    values, likelihood = prediction.new_row_means(model, seen)
     places, ranks, best = _best(values, seen, k)
     return places, ranks, best, prediction.clipped(model, values[places, best], places, best, likelihood)
 

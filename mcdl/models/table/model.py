@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
+from mcdl.models.base import Stats
 from mcdl.models.solver import Solver
 from mcdl.models.table.column_gp import ColumnProcesses
 from mcdl.models.table.masked_table import MaskedTable, dense_rows
@@ -68,7 +69,6 @@ class TableEnsemble(Solver):
         effort: Scales the work that a large table may take, and so the rows and components that are used.
     """
 
-    scaling: Any = "columns"
     needs_validation = False
     side_information = ()
     search_space = {"effort": [0.25, 1.0, 4.0]}
@@ -81,6 +81,10 @@ class TableEnsemble(Solver):
         super().__init__(budget=budget, **kwargs)
         require(effort > 0, f"effort must be positive, got {effort}")
         self.effort = effort
+
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        sparse = stats.density < 0.5  # in a fuller table, the trial is safeguard enough
+        return {"scaling": "rows" if stats.scaling == "rows" else "columns", "shrinkage": sparse}
 
     def configure_likelihood(self) -> Gaussian:
         return Gaussian(self.scaling, margin=False)
@@ -183,7 +187,7 @@ class TableEnsemble(Solver):
         self.weights[:, :count] = (prior + shared + own).softmax(1)
 
     def _in_range(self, cells: Tensor) -> Tensor:
-        if not self.clip:
+        if not self.clip or self.scaling != "columns":
             return cells
         columns, scaler = torch.arange(cells.shape[-1], device=cells.device), self.likelihood.scaler
         ends = (scaler.standardize(scaler.at(end, None, columns), None, columns) for end in (scaler.low, scaler.high))
