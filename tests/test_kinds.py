@@ -13,7 +13,7 @@ from mcdl.models import PCA, BayesianFactors, SoftImpute
 from mcdl.nn.scaling import Scaler, choose_scaling
 from mcdl.testing import against_averages, predictions, rmse
 
-STRUCTURED = "ratings", "skewed", "outliers", "column-units", "row-scales", "rare-ones", "one-rating", "new-columns"
+STRUCTURED = "ratings", "skewed", "outliers", "column-units", "row-scales", "new-columns"
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,3 +1,5 @@
 # The denoising multi-graph network. Its size follows the data.
 model:
   class_path: mcdl.models.DenoisingMGCNN
+  init_args:
+    shrinkage: true

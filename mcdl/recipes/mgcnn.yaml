@@ -8,3 +8,4 @@ model:
     schedule: cosine
     budget: 300
     patience: 10
+    shrinkage: true

@@ -11,3 +11,4 @@ model:
     schedule: cosine
     budget: 300
     patience: 10
+    shrinkage: true
