@@ -103,5 +103,5 @@ def test_shrinkage_reaches_every_way_of_predicting_and_the_checkpoint(tmp_path):
 
 def test_shrinkage_leaves_a_good_model_as_it_is():
     data = Kinds("ratings")
-    guarded, plain = (mcdl.fit(PCA(shrinkage=shrinkage), data.given) for shrinkage in (True, False))
+    guarded, plain = (mcdl.fit(PCA(shrink_to_offsets=shrink), data.given) for shrink in (True, False))
     np.testing.assert_array_equal(predictions(guarded, data.test), predictions(plain, data.test))

@@ -62,7 +62,7 @@ class PCA(Coder, Solver):
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
         gaps, scaling = stats.density < 1, "columns" if self.standardize else "global"
-        return {"scaling": stats.scaling if gaps and self.standardize is None else scaling, "shrinkage": gaps}
+        return {"scaling": stats.scaling if gaps and self.standardize is None else scaling, "shrink_to_offsets": gaps}
 
     @property
     def components(self) -> np.ndarray:

@@ -24,7 +24,7 @@ class Solver(Completer):
         monitor: The metric for early stopping and tuning. By default the DataModule's.
         eval_batch_size: The most pairs that `forward` gets at once.
         across_blocks: What predicts a pair that no chain of entries joins: the "offsets" or the "model".
-        shrinkage: Let `mcdl.fit` pull the predictions toward the offsets, unless validation shows no need.
+        shrink_to_offsets: Let `mcdl.fit` pull the predictions toward the offsets, unless validation shows no need.
     """
 
     feed = "all"
@@ -40,7 +40,7 @@ class Solver(Completer):
         monitor: str | None = None,
         eval_batch_size: int | None = None,
         across_blocks: AcrossBlocks = "offsets",
-        shrinkage: bool | None = False,
+        shrink_to_offsets: bool | None = False,
     ) -> None:
         super().__init__(
             budget=budget,
@@ -51,7 +51,7 @@ class Solver(Completer):
             monitor=monitor,
             eval_batch_size=eval_batch_size,
             across_blocks=across_blocks,
-            shrinkage=shrinkage,
+            shrink_to_offsets=shrink_to_offsets,
         )
         self.automatic_optimization = False
         self.anchor = nn.Parameter(torch.zeros(()))  # DDP needs a parameter, and Lightning counts optimiser steps

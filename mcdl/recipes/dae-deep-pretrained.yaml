@@ -7,4 +7,4 @@ model:
     noise: 0.7
     inner_penalty: 1.5
     pretrain: 50
-    shrinkage: true
+    shrink_to_offsets: true

@@ -6,4 +6,4 @@ model:
     activation: tanh
     noise: 0.7
     inner_penalty: 1.5
-    shrinkage: true
+    shrink_to_offsets: true

@@ -6,4 +6,4 @@ model:
     noise: 2.5
     tied: true
     penalty: 100
-    shrinkage: true
+    shrink_to_offsets: true

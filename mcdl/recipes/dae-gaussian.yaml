@@ -5,4 +5,4 @@ model:
     corruption: gaussian
     noise: 2.5
     penalty: 70
-    shrinkage: true
+    shrink_to_offsets: true

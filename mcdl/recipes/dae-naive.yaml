@@ -4,4 +4,4 @@ model:
   init_args:
     corruption: none
     penalty: 85
-    shrinkage: true
+    shrink_to_offsets: true

@@ -4,4 +4,4 @@ model:
   init_args:
     tied: true
     penalty: 80
-    shrinkage: true
+    shrink_to_offsets: true

@@ -2,4 +2,4 @@
 model:
   class_path: mcdl.models.Autoencoder
   init_args:
-    shrinkage: true
+    shrink_to_offsets: true

@@ -11,4 +11,4 @@ model:
     lr: 0.03
     budget: 2000
     validate_every: 100
-    shrinkage: true
+    shrink_to_offsets: true

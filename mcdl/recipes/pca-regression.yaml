@@ -5,4 +5,4 @@ model:
     components: 10
     standardize: null
     decoder: kernel
-    shrinkage: null
+    shrink_to_offsets: null

@@ -4,4 +4,4 @@ model:
   init_args:
     components: 10
     standardize: null
-    shrinkage: null
+    shrink_to_offsets: null

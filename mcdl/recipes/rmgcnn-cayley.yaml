@@ -10,6 +10,6 @@ model:
     schedule: cosine
     budget: 300
     patience: 10
-    shrinkage: true
+    shrink_to_offsets: true
 benchmarks:
   synthetic-netflix: {budget: 1200, validate_every: 40}

@@ -10,4 +10,4 @@ model:
     schedule: cosine
     budget: 300
     patience: 10
-    shrinkage: true
+    shrink_to_offsets: true

@@ -2,4 +2,4 @@
 model:
   class_path: mcdl.models.TableEnsemble
   init_args:
-    shrinkage: null
+    shrink_to_offsets: null

@@ -4,4 +4,4 @@ model:
   init_args:
     budget: 1000
     patience: 30
-    shrinkage: true
+    shrink_to_offsets: true

@@ -46,7 +46,7 @@ def fit(
         matrix: The observed entries; or a DataModule, which also gives the validation entries and the metrics.
         seed: Decides the validation entries of a matrix, the starting weights and all noise.
         validation: The fraction to hold out, or validation entries that are apart from `matrix`; the second fit uses
-            those too. 0 means one fit, with no selection. By default a tenth, or none for a model that cannot overfit.
+            those too. 0 means one fit, with no selection. By default a tenth, or none for a model that needs none.
             A fraction that comes to under 20 entries skips selection.
         resume: A file in which progress is saved twice a minute. If it exists, the fit goes on from it, to the result
             of an unbroken run. It is removed at the end.
@@ -101,9 +101,9 @@ def _data(model: Completer, given: Any, validation: Any, seed: int) -> tuple[Dat
 
 
 def _shrinks(model: Completer, matrix: PartialMatrix) -> bool:
-    if model.shrinkage is None or "shrinkage" in model._chosen.resolved:
-        return bool(model.clone().defaults_for(Stats(matrix, matrix)).get("shrinkage"))
-    return model.shrinkage
+    if model.shrink_to_offsets is None or "shrink_to_offsets" in model._chosen.resolved:
+        return bool(model.clone().defaults_for(Stats(matrix, matrix)).get("shrink_to_offsets"))
+    return model.shrink_to_offsets
 
 
 def _entries_in(progress: str | os.PathLike[str], model: Completer, seed: int) -> int:

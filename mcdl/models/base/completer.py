@@ -53,8 +53,8 @@ class Completer(LightningModule):
         eval_batch_size: The most pairs that `forward` gets at once outside training. By default about a million.
         across_blocks: What predicts a pair whose row and column no chain of entries and graph edges joins: the
             "offsets", or the "model", which suits one that links them through features.
-        shrinkage: Let `mcdl.fit` pull the predictions toward the offsets, unless validation shows that the model is as
-            good as those. None leaves it to `defaults_for`.
+        shrink_to_offsets: Let `mcdl.fit` pull the predictions toward the offsets, unless validation shows that the
+            model is as good as those. None leaves it to `defaults_for`.
 
     Attributes:
         feed: What the default sampler's batches hold: "entries", whole "rows", whole "columns", or "all" entries.
@@ -65,7 +65,7 @@ class Completer(LightningModule):
         entries: The same entries, standardised, as a sparse matrix.
         likelihood: What `configure_likelihood` gave, fitted to the matrix.
         selection: What `mcdl.fit` found on validation entries: the best `step`, each metric there, the name of the
-            `monitor`, and its `curve`.
+            `monitor`, its `curve`, and any `shrinkage`.
         step_count: The steps since the model was built. A step is one batch, or one group of accumulated batches.
     """
 
@@ -105,7 +105,7 @@ class Completer(LightningModule):
         monitor: str | None = None,
         eval_batch_size: int | None = None,
         across_blocks: AcrossBlocks = "offsets",
-        shrinkage: bool | None = False,
+        shrink_to_offsets: bool | None = False,
     ) -> None:
         super().__init__()
         require(lr > 0 and weight_decay >= 0, "lr must be positive, and weight_decay not negative")
@@ -119,7 +119,8 @@ class Completer(LightningModule):
         self.lr, self.batch_size, self.weight_decay, self.schedule = lr, batch_size, weight_decay, schedule
         self.validate_every, self.patience, self.clip = validate_every, patience, clip
         self.scaling, self.monitor = scaling or self.scaling, monitor or self.monitor
-        self.eval_batch_size, self.across_blocks, self.shrinkage = eval_batch_size, across_blocks, shrinkage
+        self.eval_batch_size, self.across_blocks = eval_batch_size, across_blocks
+        self.shrink_to_offsets = shrink_to_offsets
         self.selection: dict[str, Any] = {}
         self.step_count = self.first_step = 0
 
@@ -257,9 +258,8 @@ class Completer(LightningModule):
         The file may come from a base class or a subclass. One from an unrelated class needs `strict=False`.
         """
         changes.pop("weights_only", None)  # it always is
-        return checkpoints.load_as(cls, checkpoint_path, strict=strict is not False, **changes).to(
-            map_location or "cpu"
-        )
+        model = checkpoints.load_as(cls, checkpoint_path, strict=strict is not False, **changes)
+        return model.to(map_location or "cpu")
 
     # Settings.
 

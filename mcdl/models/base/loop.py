@@ -30,11 +30,11 @@ def set_up(model: Any, trainer: Any, stage: str) -> None:
         model.forget_fit(model.seed)
     if not model.is_built:
         seed = model.seed if hasattr(model, "seed") else int(torch.randint(2**31, ()))
-        model.attach(
-            data.train, trainer.strategy.broadcast(seed), trainer.strategy.root_device, Stats(data.train, data.final)
-        )
+        strategy = trainer.strategy
+        model.attach(data.train, strategy.broadcast(seed), strategy.root_device, Stats(data.train, data.final))
     elif stage == "fit":
-        model.first_step, model.selection = model.step_count, {}
+        model.first_step = model.step_count
+        model.selection = {key: value for key, value in model.selection.items() if key == "shrinkage"}
     # DDP would send every buffer at every step. `Steps` sends them once.
     model._ddp_params_and_buffers_to_ignore = [name for name, _ in model.named_buffers()]
     trainer.callbacks[:] = [
@@ -95,7 +95,7 @@ class Steps(Callback):
         if self.losses:
             loss = trainer.strategy.reduce(torch.stack(self.losses).float().mean())
             self.losses.clear()
-            model.log("refit/loss" if model.selection else "train/loss", loss, prog_bar=True, sync_dist=True)
+            model.log("refit/loss" if "step" in model.selection else "train/loss", loss, prog_bar=True, sync_dist=True)
             if not loss.isfinite():
                 raise DivergenceError(f"{type(model).__name__} diverged by step {model.step_count}; try a lower lr")
 

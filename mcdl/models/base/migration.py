@@ -45,7 +45,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 # Settings that came later, with the values that give the earlier behaviour.
 ADDED: dict[str, dict[str, Any]] = {
-    "Completer": {"across_blocks": "model", "shrinkage": False},
+    "Completer": {"across_blocks": "model", "shrink_to_offsets": False},
     "BayesianFactors": {"link": "identity", "cold_start": "rare"},
     "DenoisingMGCNN": {"cold_start": "rare"},
 }

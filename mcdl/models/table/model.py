@@ -84,7 +84,7 @@ class TableEnsemble(Solver):
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
         sparse = stats.density < 0.5  # in a fuller table, the trial is safeguard enough
-        return {"scaling": "rows" if stats.scaling == "rows" else "columns", "shrinkage": sparse}
+        return {"scaling": "rows" if stats.scaling == "rows" else "columns", "shrink_to_offsets": sparse}
 
     def configure_likelihood(self) -> Gaussian:
         return Gaussian(self.scaling, margin=False)
