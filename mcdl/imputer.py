@@ -68,7 +68,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         require(
             not huge.any(), f"the values are too large, their squares overflow, in {_names(table, positions[huge])}"
         )
-        scaler = Scaler(matrix := PartialMatrix.from_dense(cells), "columns", margin=False)
+        scaler = Scaler(matrix := PartialMatrix.from_dense(cells), "columns", own_range=True)
         del cells
         matrix, seed = _standardized(matrix, scaler), self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)

@@ -62,9 +62,16 @@ def test_one_narrow_column_among_many_is_noticed():
     assert choose_scaling(mcdl.PartialMatrix.from_dense(cells)) == "columns"
 
 
-def test_a_columns_range_has_a_margin_unless_its_end_is_a_bound():
+def test_a_few_large_rows_do_not_make_columns_of_one_unit_look_different():
+    rng = np.random.default_rng(0)
+    traffic = rng.poisson(np.outer(rng.lognormal(3, 1.3, 60), np.tile([0.01, 0.2, 1, 1], 100)))
+    assert choose_scaling(mcdl.PartialMatrix.from_dense(traffic).split(0.3)[0]) != "columns"
+    assert choose_scaling(mcdl.PartialMatrix.from_dense(traffic.T).split(0.3)[0]) != "rows"
+
+
+def test_a_column_is_clipped_to_its_own_end_only_where_that_is_a_bound():
     scaler = Scaler(mcdl.PartialMatrix.from_dense([[10.0, -99], [10, 99], [11, 0], [12, 0]]), "columns")
-    assert (scaler.low[0], scaler.high[0], scaler.low[1], scaler.high[1]) == (10, 13.5, -99, 99)
+    assert (scaler.low[0], scaler.high[0], scaler.low[1], scaler.high[1]) == (10, 99, -99, 99)
 
 
 @pytest.mark.parametrize("name", ["pca", "dae"])

@@ -57,22 +57,22 @@ class Gaussian(Likelihood):
     Args:
         scaling: Standardise over the whole matrix ("global"), over each of the "columns" or "rows", or only divide
             ("uncentred").
-        margin: Let predictions pass a column's or row's own range a little, within that of the whole matrix.
+        own_range: Clip to each column's or row's own range, and not only where that is plainly a bound.
     """
 
-    def __init__(self, scaling: Scaling = "global", margin: bool = True) -> None:
+    def __init__(self, scaling: Scaling = "global", own_range: bool = False) -> None:
         super().__init__()
-        self.scaling, self.margin, self.keeps_order = scaling, margin, scaling != "columns"
+        self.scaling, self.own_range, self.keeps_order = scaling, own_range, scaling != "columns"
 
     def fit(self, matrix: PartialMatrix) -> Self:
-        self.scaler = Scaler(matrix, self.scaling, self.margin)
+        self.scaler = Scaler(matrix, self.scaling, self.own_range)
         return self
 
     def for_new_rows(self, newcomers: PartialMatrix) -> "Gaussian":
         if self.scaling != "rows":
             return self
         other = copy.deepcopy(self)
-        own = Scaler(newcomers, "rows", self.margin) if len(newcomers) else None
+        own = Scaler(newcomers, "rows", self.own_range) if len(newcomers) else None
         for name, figure in self.scaler.named_buffers():
             usual = figure[-1].repeat(newcomers.shape[0] + 1)  # for a row with no entry
             if own is not None:

@@ -41,8 +41,8 @@ class Scaler(nn.Module):
     Attributes:
         centre: What is subtracted; `scale` is what the rest is divided by.
         spread: The scale of a value that was not seen. It exceeds `scale` where that rests on few entries.
-        low: The least value to predict; `high` is the greatest. A column's or row's own range has a margin, unless
-            its end is reached more than once, as a true bound is, or `margin` is False.
+        low: The least value to predict; `high` is the greatest. They are the whole matrix's, unless a column or row
+            reaches its own end more than once, as it does a true bound, or `own_range` is set.
     """
 
     centre: Tensor
@@ -51,7 +51,7 @@ class Scaler(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, matrix: PartialMatrix, scaling: Scaling, margin: bool = True) -> None:
+    def __init__(self, matrix: PartialMatrix, scaling: Scaling, own_range: bool = False) -> None:
         super().__init__()
         values, self.scaling = matrix.values.double(), scaling
         centre = values.mean() * (scaling != "uncentred")
@@ -60,12 +60,10 @@ class Scaler(nn.Module):
         require(figures.isfinite().all(), "the values are too large: their squares overflow")
         if scaling in ("rows", "columns"):
             groups, size = (matrix.rows, matrix.shape[0]) if scaling == "rows" else (matrix.cols, matrix.shape[1])
-            moments = Moments.of(values, groups, size + 1)
-            own = _figures(moments)
-            for k, outward in ((3, -1), (4, 1)) if margin else ():
-                once = torch.zeros_like(own[k]).index_add_(0, groups, (values == own[k][groups]).double()) < 2
-                own[k] += outward * once * (moments.high - moments.low) * (3 / moments.size).clamp(min=0.25)
-                own[k].clamp_(figures[3], figures[4])
+            own = _figures(Moments.of(values, groups, size + 1))
+            for k in () if own_range else (3, 4):
+                reached = torch.zeros_like(own[k]).index_add_(0, groups, (values == own[k][groups]).double())
+                own[k] = own[k].where(reached > 1, figures[k])
             figures = own.where(~own.isnan(), figures)
         elif scaling == "global":
             constant = figures[3] == figures[4]
@@ -106,13 +104,22 @@ def choose_scaling(matrix: PartialMatrix) -> Scaling:
     A model that works at the scale of the whole matrix makes errors that swamp such a column. The narrower the columns
     are, the fewer it takes: 15% of them below a quarter of the usual standard deviation, down to 0.1% below a fiftieth
     of the whole matrix's, beyond chance by a χ² test. That is over twice the share that random factors of rank 2 give.
+
+    A column's spread is no guide to its unit where it is due to a few large rows, as in traffic counts, and there are
+    fewer rows than columns. Whether one of those rows was observed would decide the column's scale.
     """
     values = matrix.values.double()
     whole, gains = values.std(correction=0), {"global": -math.inf}
     if matrix.image_shape or not whole > 0:
         return "global"
-    for scaling, groups, size in ("columns", matrix.cols, matrix.shape[1]), ("rows", matrix.rows, matrix.shape[0]):
-        count, _, std, low, high = Moments.of(values, groups, size)
+    sides = {"columns": (matrix.cols, matrix.shape[1]), "rows": (matrix.rows, matrix.shape[0])}
+    for (scaling, (groups, size)), (across, other_size) in zip(sides.items(), reversed(sides.values()), strict=True):
+        count, mean, std, low, high = Moments.of(values, groups, size)
+        if other_size < size:
+            squares = ((values - mean[groups]) / std[groups]).nan_to_num(0, 0, 0).square()
+            shares = Moments.of(squares, across, other_size).mean
+            if shares.square().nanmean() > 4 * shares.nanmean().square():  # Gaussian row offsets give at most 3
+                continue
         varied = high > low
         # A rare large value counts by its size, or every column of mostly zeros would look narrow.
         count, std = count[varied], std.maximum((high - low) / 4)[varied]

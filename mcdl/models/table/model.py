@@ -87,7 +87,7 @@ class TableEnsemble(Solver):
         return {"scaling": "rows" if stats.scaling == "rows" else "columns", "shrink_to_offsets": sparse}
 
     def configure_likelihood(self) -> Gaussian:
-        return Gaussian(self.scaling, margin=False)
+        return Gaussian(self.scaling, own_range=True)
 
     def build(self, matrix: PartialMatrix) -> None:
         present, n = self.entries.counts().nonzero()[:, 0], matrix.shape[1]
