@@ -12,6 +12,7 @@ nav:
       - devices.md
       - scale.md
   - Models:
+      - auto.md
       - models.md
       - autoencoders.md
       - geometric.md

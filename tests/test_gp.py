@@ -102,5 +102,5 @@ def test_counts_get_a_square_root_and_new_rows_are_folded_in():
 
 def test_a_matrix_that_is_too_large_is_refused_before_anything_dense_is_made():
     matrix = mcdl.PartialMatrix.from_entries(np.arange(50_000), np.arange(50_000), np.arange(50_000) % 5)
-    with pytest.raises(mcdl.InputError, match=r"372\.5 GiB for a 50,000 × 50,000 matrix"):
+    with pytest.raises(mcdl.InputError, match=r"512\.2 GiB for a 50,000 × 50,000 matrix"):
         mcdl.fit("gp", matrix)

@@ -16,10 +16,11 @@ SAMPLE = 2**20  # cells, for finding the period
 def coordinates(labels: pd.Index) -> np.ndarray | None:
     """The labels as numbers on a line, if they are dates, times, numbers, or one name with a counter ("week 12")."""
     if labels.dtype.kind == "i":
-        days = pd.to_datetime(labels.astype("str"), format="%Y%m%d", errors="coerce")
-        dated = labels.min() >= 10**7 and days.notna().all()
-        return ((days - days.min()).days if dated else labels - labels.min()).to_numpy(float)
-    parts = labels.str.extract(r"^(\D*?)(\d+(?:\.\d+)?)(\D*)$")
+        if labels.min() >= 10**7 and labels.max() < 10**8:
+            days = pd.to_datetime(labels.astype("str"), format="%Y%m%d", errors="coerce")
+            labels = (days - days.min()).days if days.notna().all() else labels
+        return labels.to_numpy(float)
+    parts = labels.str.extract(r"^(\D*?)([0-9]{1,30}(?:\.[0-9]+)?)(\D*)$")
     if parts.notna().all(axis=None) and parts[0].nunique() == parts[2].nunique() == 1:
         return parts[1].to_numpy(float)
     forms = [form for form in FORMATS if pd.notna(pd.to_datetime(labels[0], format=form, errors="coerce"))]

@@ -17,7 +17,7 @@ from mcdl.models.gp.field import Field, conjugate_gradients
 from mcdl.models.solver import Solver
 from mcdl.nn.sparse import Entries, SparseMatrix
 
-BYTES_PER_CELL = 160
+BYTES_PER_CELL = 220
 MIN_PERIOD, MAX_PATH = 6, 512
 ENTRIES_PER_PARAMETER = 3  # of a learned basis
 
@@ -33,7 +33,7 @@ class GaussianProcess(Solver):
     A sweep finds the conditional mean and one sample by conjugate gradients, then updates Q and s (stochastic EM). The
     prediction averages the sweeps. At a training entry it is what the other cells say, not the entry's own value.
 
-    It is dense: a fit takes about 160 bytes for each cell of the grid, which has up to four places for each column.
+    It is dense: a fit takes about 220 bytes for each cell of the grid, which has up to four places for each column.
     Every rank does the same work.
 
     Args:
