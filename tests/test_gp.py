@@ -9,7 +9,7 @@ import mcdl
 from mcdl.models import GaussianProcess
 from mcdl.models.gp.axes import Learned, Path, Ring
 from mcdl.models.gp.field import Field
-from mcdl.testing import CompleterContract, predictions, rmse
+from mcdl.testing import CompleterContract, against_averages, predictions, rmse
 
 
 class TestWithoutOrder(CompleterContract):
@@ -98,6 +98,11 @@ def test_counts_get_a_square_root_and_new_rows_are_folded_in():
     given, hidden = mcdl.PartialMatrix.from_dense(cells[:1]).split(0.5)
     errors = model.fold_in(given).to_numpy()[0, hidden.cols] - hidden.values.numpy()
     assert np.sqrt(np.mean(errors**2)) < 0.5 * cells[0].std()
+
+
+@pytest.mark.parametrize("kind", ["noise", "column-units", "row-scales", "blocks"])
+def test_it_does_not_lose_to_an_average(kind):
+    assert not against_averages("gp", kind)[1]
 
 
 def test_a_matrix_that_is_too_large_is_refused_before_anything_dense_is_made():

@@ -97,6 +97,21 @@ def test_a_member_that_needs_early_stopping_is_stopped():
     assert 0 < model.steps[0] <= model.members[0].budget and rmse(model, test) < 0.5
 
 
+def test_every_fold_makes_the_choices_of_the_final_fit():
+    made = []
+
+    class Fickle(Bias):
+        def defaults_for(self, stats):
+            return {"scaling": "rows" if stats.entries == 1440 else "columns"}
+
+        def build(self, matrix):
+            made.append(self.scaling)
+            super().build(matrix)
+
+    refine(ratings()[0], members=Fickle(), folds=2, network_steps=0)
+    assert made == ["rows"] * 4
+
+
 @pytest.mark.parametrize("cells_per_entry", [0, 32])  # by search, and by table
 def test_the_tokens_are_the_first_entries_along_each_list(cells_per_entry, monkeypatch):
     monkeypatch.setattr(neighbourhood, "CELLS_PER_ENTRY", cells_per_entry)

@@ -131,7 +131,10 @@ class FirstStage(Ensemble):
             options["max_steps"] = min(
                 self.fold_steps, member.budget if options["max_steps"] < 0 else options["max_steps"]
             )
-        fitted = refit(member.clone(), train, member.seed, selection, **options).to(self.device)
+        # A fold must stand for the final fit, so it makes the same choices, such as a link. Only sizes may differ.
+        resolved = member._chosen.resolved
+        choices = {name: resolved[name] for name in member.defaults() if isinstance(resolved.get(name), str | bool)}
+        fitted = refit(member.clone(**choices), train, member.seed, selection, **options).to(self.device)
         std = fitted.estimate_std(held.rows, held.cols, held.times).cpu() if fitted.has_std else None
         return [
             _means(fitted, held.rows, held.cols, held.times).cpu(),

@@ -98,7 +98,9 @@ class Refined(FirstStage):
         super().build(matrix)
         plain = [source for source in self.sources if source != "times"]
         timed = "times" in self.sources and matrix.times is not None and (~matrix.times.isnan()).sum() >= MIN_EXAMPLES
-        self.networks: Any = nn.ModuleList(map(Corrector, [plain, *[[*plain, "times"]] * bool(timed)])).requires_grad_(False)
+        self.networks: Any = nn.ModuleList(map(Corrector, [plain, *[[*plain, "times"]] * bool(timed)])).requires_grad_(
+            False
+        )
         self.scaler, self.surroundings = Scaler(matrix, self.scaling), Surroundings(matrix, self.list_length)
         self.register_buffer("places", torch.tensor(order.grid(matrix.col_labels) * 1.0) if "order" in plain else None)
         self.register_buffer("stage_rmse", torch.full((len(STAGES),), torch.nan, dtype=torch.float64))

@@ -44,11 +44,11 @@ class GaussianProcess(Solver):
         rank: The most eigenvectors to learn for an axis.
         max_gib: Refuse a matrix that needs more memory than this.
         budget: The number of sweeps.
+        across_blocks: By default the "model" where the columns are ordered, since the order joins all blocks.
     """
 
     needs_validation = False
     side_information = ()
-    scaling = "global"
     search_space = {"rank": (4, 128), "square_root": [False, True]}
     ordered: Any
     period: Any
@@ -67,10 +67,11 @@ class GaussianProcess(Solver):
         rank: int = 96,
         max_gib: float = 4.0,
         budget: int = 20,
-        across_blocks: AcrossBlocks = "model",
+        across_blocks: AcrossBlocks | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(budget=budget, across_blocks=across_blocks, **kwargs)
+        super().__init__(budget=budget, across_blocks=across_blocks or "model", **kwargs)
+        self.across_blocks: Any = across_blocks
         require(rank >= 1 and (period is None or period >= 1), "rank and period must be at least 1")
         require(ordered is not False or (period or 1) == 1, "only ordered columns have a period")
         self.ordered, self.period, self.folded, self.square_root = ordered, period, folded, square_root
@@ -80,10 +81,14 @@ class GaussianProcess(Solver):
         matrix = stats.matrix
         ordered = (self.period or 1) > 1 or order.is_ordered(matrix) if self.ordered is None else self.ordered
         period = order.period(matrix) if ordered else 1
+        rooted = ordered and stats.scaling != "columns" and _root_evens_noise(matrix)
+        rooted = rooted if self.square_root is None else self.square_root
         return {
             "ordered": ordered,
             "period": period if MIN_PERIOD <= period <= 4 * MAX_PATH else 1,
-            "square_root": ordered and _root_evens_noise(matrix),
+            "square_root": rooted,
+            "across_blocks": "model" if ordered else "offsets",
+            "scaling": "global" if rooted else stats.scaling,  # a root needs one floor
         }
 
     def build(self, matrix: PartialMatrix) -> None:
