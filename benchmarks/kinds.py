@@ -29,7 +29,7 @@ def line(name: str, seed: int) -> list[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=RECIPES, choices=RECIPES, help="the other lines are kept")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1, help="the safeguards were developed on seeds 0 and 100")
     parser.add_argument("--jobs", type=int, default=1, help="recipes at once")
     args = parser.parse_args()
     with get_context("spawn").Pool(args.jobs) as pool:

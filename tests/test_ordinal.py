@@ -126,3 +126,10 @@ def test_a_blend_keeps_its_members_link():
     blend = mcdl.fit(mcdl.Blend([BayesianFactors(rank=4, width=4, landmarks=4, budget=20)]), train)
     assert blend.members[0].link == "ordinal"
     assert predictions(blend, test).mean() == pytest.approx(10.2, abs=0.04)
+
+
+@pytest.mark.parametrize(("floor", "link"), [(-np.inf, "identity"), (-2, "ordinal")])
+def test_skew_counts_only_where_the_other_tail_is_short(floor, link):
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(60, 50)) + 7 * (rng.random((60, 50)) < 0.03) - 8 * (rng.random((60, 50)) < 0.002)
+    assert mcdl.fit("bayes", mcdl.PartialMatrix.from_dense(cells.clip(min=floor)), max_steps=1).link == link

@@ -54,7 +54,7 @@ class Completer(LightningModule):
         across_blocks: What predicts a pair whose row and column no chain of entries and graph edges joins: the
             "offsets", or the "model", which suits one that links them through features.
         shrink_to_offsets: Let `mcdl.fit` pull the predictions toward the offsets, unless validation shows that the
-            model is as good as those. None leaves it to `defaults_for`.
+            model beats those. None leaves it to `defaults_for`.
 
     Attributes:
         feed: What the default sampler's batches hold: "entries", whole "rows", whole "columns", or "all" entries.

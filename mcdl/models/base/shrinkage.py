@@ -1,4 +1,4 @@
-"""Shrinkage: a model that validation cannot show to be as good as the offsets is pulled toward them."""
+"""Shrinkage: a model that validation cannot show to beat the offsets is pulled toward them."""
 
 from typing import Any
 
@@ -9,23 +9,21 @@ from mcdl.matrix import PartialMatrix
 from mcdl.models.base.fallback import Fallback
 from mcdl.nn.scaling import choose_scaling
 
-TOLERANCE = 0.02  # of the offsets' squared error, so 1% of their RMSE
-
 
 def choose(predictions: Tensor, train: PartialMatrix, val: PartialMatrix) -> dict[str, Any]:
     """The `weight` w in offsets + w (prediction − offsets), and the offsets' `scaling`, from validation entries.
 
-    w is 1 if the model's squared error is within the tolerance of the offsets', or below it, by two standard errors.
-    Otherwise it is the least-squares weight less its standard error. Each column or row counts in its own units.
+    w is 1 if the model's squared error is below the offsets' by two standard errors. Otherwise it is the
+    least-squares weight less two standard errors. Each column or row counts in its own units.
     """
     offsets, (rows, cols) = Fallback(train, choose_scaling(train), torch.device("cpu")), val.indices_in(train)
     base, unit = offsets.mean(rows, cols), offsets.std(rows, cols)
     wanted, offered = (((x - base) / unit).nan_to_num(0, 0, 0) for x in (val.values, predictions))
-    excess, weight = (wanted - offered).square() - (1 + TOLERANCE) * wanted.square(), 1.0
-    if excess.mean() + 2 * excess.std(correction=0) / len(val) ** 0.5 > 0:
+    excess, weight = (wanted - offered).square() - wanted.square(), 1.0
+    if excess.mean() + 2 * excess.std(correction=0) / len(val) ** 0.5 >= 0:
         best = offered @ wanted / (offered @ offered)
         error = (offered * (wanted - best * offered)).norm() / (offered @ offered)
-        weight = float((best - error).clamp(0, 1))
+        weight = float((best - 2 * error).nan_to_num(0).clamp(0, 1))
     return {"weight": weight, "scaling": offsets.scaling}
 
 
@@ -35,11 +33,14 @@ def apply(model: Any, values: Tensor, rows: Tensor, cols: Tensor, new: PartialMa
         return values
     chosen = model.selection["shrinkage"]
     offsets, weight = model.offset_fallback(chosen["scaling"]), values.new_tensor(chosen["weight"])
-    if model.scaling == "columns":  # a column with no entry has no scale, so the model says nothing about it
-        weight = weight * (model.entries.to(cols.device).T.counts()[cols] > 0) * (cols >= 0)
+    if not model.side_information:  # it knows nothing of an empty row or column, and validation has not tried one
+        entries = model.entries.to(cols.device)
+        weight = weight * (entries.T.counts()[cols] > 0) * (entries.counts()[rows] > 0 if new is None else 1)
     return (offsets.mean(rows, cols) if new is None else offsets.new_rows(new)).lerp(values, weight)
 
 
 def is_active(model: Any) -> bool:
     chosen = model.selection.get("shrinkage")
-    return chosen is not None and (chosen["weight"] < 1 or model.scaling == "columns")
+    if chosen is None or chosen["weight"] < 1:
+        return chosen is not None
+    return not (model.side_information or (model.entries.counts().all() and model.entries.T.counts().all()))

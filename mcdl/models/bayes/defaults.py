@@ -52,8 +52,10 @@ def _sample(values: Tensor) -> Tensor:
 
 
 def _is_far_from_gaussian(values: Tensor, shares: Tensor) -> bool:
-    """Whether the values are skewed beyond chance, or mostly the same, or pile up at their floor or their ceiling."""
-    skew = ((values - values.mean()) / values.std(correction=0)).pow(3).mean().abs()
+    """Whether the values have one long tail, or mostly the same, or pile up at their floor or their ceiling."""
+    scores = (values - values.mean()) / values.std(correction=0)
+    # With a long tail on both sides, the skew comes from a few outliers, and the bulk is near enough to Gaussian.
+    skew = scores.pow(3).mean().abs() * (min(scores.max(), -scores.min()) < 2.5)
     at_an_end = int(shares.argmax()) in (0, len(shares) - 1)
     return bool(skew > 1 + 3 * (6 / len(values)) ** 0.5 or shares.max() >= (0.3 if at_an_end else 0.5))
 
