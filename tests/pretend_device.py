@@ -56,7 +56,8 @@ class Far(torch.Tensor):
 
 class Factories(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        return dispatch(func, args, kwargs or {}) if {*types} <= {Far} else NotImplemented  # PyG's EdgeIndex goes first
+        ours = {*types} <= {Far, torch.nn.Parameter}  # PyG's EdgeIndex goes first
+        return dispatch(func, args, kwargs or {}) if ours else NotImplemented
 
 
 class Waits(Callback):
