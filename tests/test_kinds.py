@@ -69,6 +69,14 @@ def test_a_few_large_rows_do_not_make_columns_of_one_unit_look_different():
     assert choose_scaling(mcdl.PartialMatrix.from_dense(traffic.T).split(0.3)[0]) != "rows"
 
 
+def test_short_rows_are_scaled_only_if_many_are_narrow():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(-2, 2, 300)
+    curves = mcdl.PartialMatrix.from_dense(np.c_[t, t**3, np.sin(3 * t), np.cos(2 * t)]).split(0.25)[0]
+    scales = mcdl.PartialMatrix.from_dense(rng.normal(5, 1, (300, 5)) * 10 ** rng.uniform(-2, 2, (300, 1)))
+    assert (choose_scaling(curves), choose_scaling(scales)) == ("global", "rows")
+
+
 def test_a_column_is_clipped_to_its_own_end_only_where_that_is_a_bound():
     scaler = Scaler(mcdl.PartialMatrix.from_dense([[10.0, -99], [10, 99], [11, 0], [12, 0]]), "columns")
     assert (scaler.low[0], scaler.high[0], scaler.low[1], scaler.high[1]) == (10, 99, -99, 99)

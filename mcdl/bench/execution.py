@@ -159,7 +159,7 @@ class RunSpec:
     def rescore(self, data: DataModule, record: store.Record) -> store.Record:
         """A finished run with the metrics that are asked for now, from its saved predictions."""
         path = store.paths(self.protocol.folder, record)[1]
-        predictions = pd.read_csv(path, usecols=["prediction"], dtype=float, float_precision="round_trip")["prediction"]
+        predictions = pd.read_csv(path, usecols=["prediction"], dtype=str).astype(float)["prediction"]
         scores = metrics.scores(predictions.to_numpy(), self.protocol.parts(data)[1], self._metrics(data))
         scores["metrics"] = record["metrics"] | scores["metrics"]
         return store.save(self.protocol.folder, record | scores)

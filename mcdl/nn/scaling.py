@@ -124,7 +124,10 @@ def choose_scaling(matrix: PartialMatrix) -> Scaling:
         # A rare large value counts by its size, or every column of mostly zeros would look narrow.
         count, std = count[varied], std.maximum((high - low) / 4)[varied]
         usual = (count @ std.square() / count.sum()).sqrt()
-        for limit, chance, share in (usual / 4, 1e-2, 0.15), (whole / 12, 1e-3, 0.02), (whole / 50, 1e-4, 0.001):
+        tests = [(usual / 4, 1e-2, 0.15), (whole / 12, 1e-3, 0.02), (whole / 50, 1e-4, 0.001)]
+        if other_size < size and count.mean() < 8:  # as in a narrow table's rows, where a few values may just coincide
+            tests = [(usual / 12, 1e-2, 0.15)]
+        for limit, chance, share in tests:
             narrow = (std < limit) & (torch.special.gammainc((count - 1) / 2, count * (std / limit) ** 2 / 2) < chance)
             if narrow.double().mean() >= share:
                 gains[scaling] = float((count - 1) @ (whole / std).log())
