@@ -10,6 +10,7 @@ from scipy.io import savemat
 
 import mcdl
 from mcdl.bench.quoted import published
+from mcdl.bench.sources import DatasetSpec
 from mcdl.data import Affinity, Coat, Traffic, affinity, pinned
 from mcdl.nn.metrics import Metrics
 
@@ -83,7 +84,9 @@ def test_a_download_is_pinned_to_a_commit_and_a_hash(monkeypatch):
 
 @pytest.mark.parametrize("name", ["coat", "davis", "kiba", "hangzhou", "birmingham"])
 def test_each_quoted_metric_is_measured(name):
-    assert set() < set(published(name)["metric"]) <= set(Metrics.of(mcdl.bench.dataset(name)).metrics)
+    spec = DatasetSpec.named(name)
+    unread = spec.data_class()(**spec.config["init_args"])
+    assert set() < set(published(name)["metric"]) <= set(Metrics.of(unread).metrics)
 
 
 @pytest.mark.real_data

@@ -103,7 +103,7 @@ def test_parquet_and_workbooks(folder, entries, name):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_matrix_market(folder, seed):
-    matrix = scipy.sparse.random_array((7, 5), density=0.4, rng=seed)
+    matrix = scipy.sparse.random_array((7, 5), density=0.4, random_state=seed)
     scipy.io.mmwrite(folder / "m.mtx", matrix)
     expected = [[str(i + 1), str(j + 1), x] for i, j, x in zip(matrix.row, matrix.col, matrix.data, strict=True)]
     assert sorted(read_back(folder / "m.mtx")) == sorted(expected)
