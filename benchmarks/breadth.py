@@ -142,7 +142,7 @@ if __name__ == "__main__":
     columns = ["recipe", "input", "read", "`mcdl.fit`", "Trainer", "predict", "save", "load", "`complete`", "peak GiB"]
     for size in args.sizes * ("interfaces" in args.tables):
         lines = []
-        for name in args.models or mcdl.recipes.names():
+        for name in args.models or (n for n in mcdl.recipes.names() if not mcdl.testing.entries_for(n)[0].one_class):
             if args.accelerator == "cuda":  # starting CUDA in each process would drown the figures
                 lines.append(measure(name, size, "cuda"))
             else:

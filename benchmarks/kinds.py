@@ -13,9 +13,10 @@ import torch
 
 import mcdl
 from mcdl.data.kinds import KINDS
-from mcdl.testing import against_averages
+from mcdl.testing import against_averages, entries_for
 
 RECIPES = [name for name in mcdl.recipes.names() if name not in ("mean", "bias") and not name.endswith("-paper")]
+RECIPES = [name for name in RECIPES if not entries_for(name)[0].one_class]
 
 
 def line(name: str, seed: int) -> list[str]:

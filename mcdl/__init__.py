@@ -16,6 +16,7 @@ __getattr__, __dir__, __all__ = exports(
         "Imputer": "imputer",
         "InputError": "errors",
         "PartialMatrix": "matrix",
+        "Ranker": "models.ranking.base",
         "Refined": "refine",
         "Solver": "models.solver",
         "bench": "bench",

@@ -58,6 +58,11 @@ class Small(mcdl.DataModule):
         return mcdl.data.Synthetic(40, 30, rank=2, density=0.4, seed=self.seed).splits()
 
 
+class Clicks(mcdl.DataModule):
+    def splits(self):
+        return mcdl.testing.clicks()
+
+
 class Correlated(Small):
     monitor = "pearson"
 

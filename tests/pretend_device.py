@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import mcdl
 from mcdl.nn.sparse import Pattern
-from mcdl.testing import predictions, ratings
+from mcdl.testing import entries_for, predictions
 from mcdl.training import phases
 
 DEVICE_TYPE, STEPS = "far", 3
@@ -126,7 +126,7 @@ def trainer(callbacks, **options):
 
 
 def run(name, folder):
-    train, test = ratings()
+    train, test = entries_for(name)
     Waits.found, Waits.listening = set(), False
     model = mcdl.fit(name, train, max_steps=STEPS, validation=0).to(f"{DEVICE_TYPE}:0")
     model.predict(["nobody", "user1"], [1, 999], return_std=model.has_std)

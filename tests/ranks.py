@@ -10,7 +10,7 @@ from pytorch_lightning import Callback
 from pytorch_lightning.loggers import CSVLogger
 
 import mcdl
-from mcdl.testing import plain_trainer, predictions, ratings
+from mcdl.testing import entries_for, plain_trainer, predictions
 
 STEPS = 3
 
@@ -27,15 +27,16 @@ class Watch(Callback):
             os._exit(9)
 
 
-def splits():
-    train, test = ratings()
+def splits(name="bayes"):
+    train, test = entries_for(name)
     return train, test.select(test.rows * 48 + test.cols != test.rows[0] * 48 + test.cols[0])  # 359 test entries
 
 
 def run(name, **options):
     watch = Watch(die=name == "die")
-    model = mcdl.fit("bayes" if watch.die else name, splits()[0], max_steps=STEPS, callbacks=[watch], **options)
-    return model, {"predictions": predictions(model, splits()[1]).tolist(), "entries": watch.entries}
+    train, test = splits(name := "bayes" if watch.die else name)
+    model = mcdl.fit(name, train, max_steps=STEPS, callbacks=[watch], **options)
+    return model, {"predictions": predictions(model, test).tolist(), "entries": watch.entries}
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pretend_device
 import pytest
 
 import mcdl
-from mcdl.testing import predictions, ratings
+from mcdl.testing import entries_for, predictions
 
 pytestmark = pytest.mark.xdist_group("pretend_device")
 NAMES = [name for name in mcdl.recipes.names() if not name.endswith("-paper")]
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_fit_there_is_the_fit_on_the_cpu_and_loads_on_it(folder, name):
-    (train, test), found = ratings(), json.loads((folder / "results.json").read_text())[name]
+    (train, test), found = entries_for(name), json.loads((folder / "results.json").read_text())[name]
     assert found["waits"] == KNOWN_WAITS.get(name, [])
     np.testing.assert_allclose(predictions(mcdl.load(folder / f"{name}.ckpt"), test), found["predictions"], atol=1e-4)
     here = mcdl.fit(name, train, max_steps=pretend_device.STEPS, validation=0, accelerator="cpu")

@@ -24,6 +24,8 @@ def test_every_recipe_goes_through_the_command(name):
     data = "own.Small"
     if recipes.read(name)["model"]["class_path"].endswith("ConvAutoencoder"):
         data = "own.Pictures"
+    if instantiate(recipes.read(name)["model"]).one_class:
+        data = "own.Clicks"
     assert mcdl(f"fit --config {name} --data {data} --trainer.max_steps 2 {QUIET}") == 0
     model, expected = load(last()), instantiate(recipes.read(name)["model"])
     assert type(model) is type(expected) and model.step_count >= 1

@@ -70,6 +70,19 @@ def is_header(names: Sequence[Any], roles: Sequence[str] = tuple(NAMES)) -> bool
     return sum(is_usual(name, roles) for name in names) >= 2
 
 
+def entry_roles(sample: pd.DataFrame, given: Sequence[Any] = ()) -> tuple[str, ...]:
+    """The roles in a table of entries. It has no value if, beside two labels, it holds only ids and times."""
+    if any(name is not None for name in given[2:]):
+        return ENTRY
+    try:
+        pair = find(sample, ENTRY[:2], given[:2])
+    except InputError:
+        return ENTRY
+    names = list(sample.columns)
+    rest = [k for k, name in enumerate(names) if k not in pair and not _is_index(name, k, names)]
+    return ENTRY[:2] if all(is_id_or_time(sample, k) for k in rest) else ENTRY
+
+
 def find(sample: pd.DataFrame, roles: Sequence[str], given: Sequence[Any] = (), advice: str = "") -> list[int]:
     """The position of each role's column.
 

@@ -31,6 +31,7 @@ class PartialMatrix:
         row_features: (m, k) numbers that describe the rows; `col_features` likewise.
         image_shape: (channels, height, width), where each row is an image.
         times: (N,) each entry's time in seconds, or NaN; None where the entries have no times.
+        one_class: The entries are implicit feedback, such as clicks: only their positions count, and `values` are ones.
     """
 
     rows: Tensor
@@ -44,13 +45,14 @@ class PartialMatrix:
     col_features: Tensor | None = None
     image_shape: tuple[int, ...] | None = None
     times: Tensor | None = None
+    one_class: bool = False
 
     @classmethod
     def from_entries(
         cls,
         rows: Any,
         cols: Any,
-        values: Any,
+        values: Any = None,
         row_graph: Any = None,
         col_graph: Any = None,
         *,
@@ -61,12 +63,12 @@ class PartialMatrix:
         duplicates: Duplicates = "error",
         times: Any = None,
     ) -> "PartialMatrix":
-        """From three sequences of one length. Labels are integers or strings.
+        """From sequences of one length. Labels are integers or strings.
 
         Args:
             rows: Each entry's row label.
             cols: Each entry's column label.
-            values: Each entry's value, a finite number.
+            values: Each entry's value, a finite number. Without values, the matrix is one-class.
             row_graph: `(sources, targets)` or `(sources, targets, weights)` in labels, a PyG `edge_index` or `Data`,
                 or a SciPy adjacency matrix. The nodes of the last three are labels, or positions in `row_labels`;
                 a graph that fits both readings differently is refused. A label with no entry becomes an empty row.
@@ -77,14 +79,18 @@ class PartialMatrix:
             row_labels: All row labels, in order. By default, the sorted labels that appear.
             col_labels: The same for columns.
             duplicates: What to do when a cell has different values. A repeat of the same value counts once.
-            times: Each entry's time, as a number of seconds or a datetime. A repeated cell keeps its last line's.
+            times: Each entry's time, as a number of seconds or a datetime. A repeated cell keeps its last line's, or
+                in a one-class matrix its latest.
         """
         require_choice("rule for duplicates", duplicates, ("error", "last", "mean"))
-        values = numbers(labels.as_vector(values), "values")
+        one_class = values is None
+        values = None if one_class else numbers(labels.as_vector(values), "values")
         row = read_side("row", rows, row_labels, row_graph, row_features)
         col = read_side("col", cols, col_labels, col_graph, col_features)
-        lengths = len(row.indices), len(col.indices), len(values)
-        require(len(set(lengths)) == 1, f"rows, cols and values must have one length, got {lengths}")
+        values = np.ones(len(row.indices)) if one_class else values
+        lengths = (len(row.indices), len(col.indices), len(values))[: 3 - one_class]
+        names = "rows and cols" if one_class else "rows, cols and values"
+        require(len(set(lengths)) == 1, f"{names} must have one length, got {lengths}")
         require(len(values), "the matrix is empty: it has no observed entry")
 
         def cell(entry: int) -> str:
@@ -93,13 +99,15 @@ class PartialMatrix:
         if not np.isfinite(values).all():
             entry = int(np.isfinite(values).argmin())
             raise InputError(f"the value at {cell(entry)} is {values[entry]}; values must be finite")
-        keys, values, kept = sort_and_merge(row.indices * len(col.labels) + col.indices, values, duplicates, cell)
+        cells = row.indices * len(col.labels) + col.indices
+        keys, values, kept = sort_and_merge(cells, values, duplicates, cell)
         indices = (torch.from_numpy(part) for part in np.divmod(keys, len(col.labels)))
         sides = row.labels, col.labels, row.graph, col.graph, row.features, col.features
         if times is not None:
             require(len(times := seconds(times)) == lengths[0], f"got {len(times)} times for {lengths[0]} entries")
-            times = torch.tensor(times[kept])
-        return cls(next(indices), next(indices), torch.from_numpy(values), *sides, times=times)
+            repeats = one_class and len(keys) < len(cells)
+            times = torch.tensor(pd.Series(times).groupby(cells).max().to_numpy() if repeats else times[kept])
+        return cls(next(indices), next(indices), torch.from_numpy(values), *sides, None, times, one_class)
 
     @classmethod
     def from_dense(cls, table: Any, **options: Any) -> "PartialMatrix":
@@ -141,7 +149,8 @@ class PartialMatrix:
         """From a long DataFrame with one entry per line. Options go to `from_entries`.
 
         `row`, `col` and `value` name its columns, or the levels of its index. Those left out are found by their usual
-        names, such as userId, movieId and rating, or else by position. `times` may name a column too.
+        names, such as userId, movieId and rating, or else by position. `times` may name a column too. A frame
+        with no column that could be the value, only labels and times, gives a one-class matrix.
         """
         require(isinstance(frame, pd.DataFrame | pd.Series), f"expected a DataFrame, got {type(frame).__name__}")
         if isinstance(name := options.get("times"), str):
@@ -157,12 +166,12 @@ class PartialMatrix:
             frame = frame.reset_index()
         pivoted = frame.columns.name is not None and None in given and not columns.is_header(frame.columns)
         require(
-            frame.shape[1] >= 3 and not pivoted,
-            f"a long frame has a row, a column and a value on each line; {columns.WIDE_HINT}",
+            frame.shape[1] >= 2 and not pivoted,
+            f"a long frame has a row, a column and any value on each line; {columns.WIDE_HINT}",
         )
-        places = columns.find(frame.head(200), columns.ENTRY, given, "name them with row=, col= and value=")
-        rows, cols, values = (frame.iloc[:, place] for place in places)
-        return cls.from_entries(rows, cols, values, **options)
+        roles = columns.entry_roles(frame.head(200), given)
+        places = columns.find(frame.head(200), roles, given, "name them with row=, col= and value=")
+        return cls.from_entries(*(frame.iloc[:, place] for place in places), **options)
 
     @classmethod
     def _from_indices(
@@ -184,7 +193,25 @@ class PartialMatrix:
         return len(self.values)
 
     def __repr__(self) -> str:
-        return f"PartialMatrix({self.shape[0]:,} × {self.shape[1]:,}, {len(self):,} entries)"
+        kind = "one-class entries" if self.one_class else "entries"
+        return f"PartialMatrix({self.shape[0]:,} × {self.shape[1]:,}, {len(self):,} {kind})"
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all values are equal, as in a one-class matrix."""
+        return self.one_class or bool((self.values == self.values[:1]).all())
+
+    def as_one_class(self, at_least: float | None = None) -> "PartialMatrix":
+        """Ratings or counts as implicit feedback, with the same labels, times and side information.
+
+        Every entry is an interaction unless its value is 0; or, given `at_least`, unless its value is below that.
+        """
+        if self.one_class:
+            return self
+        kept = self.select(self.values != 0 if at_least is None else self.values >= at_least)
+        reason = "0" if at_least is None else f"below {at_least:g}"
+        require(len(kept) or not len(self), f"every value is {reason}, so no entry is an interaction")
+        return replace(kept, values=torch.ones_like(kept.values), one_class=True)
 
     def select(self, keep: Tensor) -> "PartialMatrix":
         """The entries where the boolean `keep` is true, with all labels and side information."""
@@ -208,6 +235,8 @@ class PartialMatrix:
 
         The graphs and features are this matrix's. A new label has no edge, and the mean features.
         """
+        alike = self.one_class == other.one_class or bool((torch.cat([self.values, other.values]) == 1).all())
+        require(alike, "one matrix is one-class and the other has values; make both one-class with as_one_class()")
         other, grown = other.select(~self.contains(other)), dict[str, Any]()
         for side in "row", "col":
             known, theirs = (getattr(matrix, f"{side}_labels") for matrix in (self, other))
@@ -267,6 +296,8 @@ class PartialMatrix:
         state = {field.name: getattr(self, field.name) for field in fields(self)}
         if self.times is None:
             del state["times"]
+        if not self.one_class:
+            del state["one_class"]
         for side in "row", "col":
             state[f"{side}s"] = state[f"{side}s"].int()
             state[f"{side}_labels"] = state[f"{side}_labels"].tolist()

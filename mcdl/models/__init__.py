@@ -19,6 +19,7 @@ __getattr__, __dir__, __all__ = exports(
         "Mean": "baselines",
         "PCA": "pca",
         "PCARegression": "pca_regression",
+        "Popular": "ranking.popular",
         "RMGCNN": "rmgcnn",
         "SeparableRMGCNN": "srmgcnn",
         "SoftImpute": "softimpute",

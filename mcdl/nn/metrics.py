@@ -1,13 +1,14 @@
 """The metrics of a model on a dataset, and the one among them that selects and tunes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
+from torchmetrics import MeanAbsoluteError, MeanMetric, MeanSquaredError, Metric
 
 from mcdl.errors import require, require_choice
+from mcdl.nn.ranking import MEASURES, cutoff
 
 LABEL_METRICS = "torchmetrics.classification", "torchmetrics.retrieval"  # their targets must be integers
 # Whether higher is better, where torchmetrics does not say.
@@ -37,9 +38,12 @@ class Metrics:
         require(self.higher_is_better is not None, f"the class of the metric {monitor!r} must set higher_is_better")
 
     @classmethod
-    def of(cls, *owners: Any) -> Self:
+    def of(cls, *owners: Any) -> "Metrics":
         """From the `configure_metrics` and `monitor` of models and DataModules. An earlier owner's choice wins."""
         owners = tuple(owner for owner in owners if hasattr(owner, "configure_metrics"))
+        if owners and getattr(owners[0], "one_class", False) and hasattr(owners[0], "cutoffs"):  # a ranking model
+            inherited = (owner.monitor for owner in owners if cutoff(owner.monitor))
+            return RankingMetrics(owners[0].cutoffs, owners[0].monitor or next(inherited, "ndcg@20"))
         metrics = {name: metric for owner in reversed(owners) for name, metric in owner.configure_metrics().items()}
         return cls(metrics, next((owner.monitor for owner in owners if owner.monitor), "rmse"))
 
@@ -67,6 +71,17 @@ class Metrics:
     def is_better(self, score: float, than: float) -> bool:
         """By the monitored metric."""
         return score > than if self.higher_is_better else score < than
+
+
+class RankingMetrics(Metrics):
+    """The names of a ranking model's metrics: the means over users of `list_metrics`, at each of the `cutoffs`."""
+
+    def __init__(self, cutoffs: Iterable[int] = (20,), monitor: str = "ndcg@20") -> None:
+        own = cutoff(monitor)
+        require(own, f"a ranking model monitors {', '.join(f'{name}@K' for name in MEASURES)}, not {monitor!r}")
+        self.cutoffs = sorted({*cutoffs, own or 1})
+        self.metrics = {f"{name}@{k}": MeanMetric() for k in self.cutoffs for name in MEASURES}
+        self.monitor, self.higher_is_better = monitor.removeprefix("val/"), True
 
 
 def _never() -> bool:

@@ -184,9 +184,11 @@ class Entries(SparseMatrix):
 
     Where the model is fed rows or columns, each example is one row of the batch, and `examples` gives its index in the
     whole matrix. So a batch of columns is transposed. `times` has each entry's time in seconds, or is None.
+    A ranking model's batch has `negatives`: for each entry, columns in which its row has none.
     """
 
     examples: Tensor
+    negatives: Tensor
     times: Tensor | None = None
 
     def to(self, device: torch.device | str) -> Self:

@@ -60,6 +60,8 @@ def fit(
         model = from_compiled(model)  # type: ignore[arg-type, assignment]
     if not isinstance(model, Completer):
         raise TypeError(f"fit needs a recipe's name or a Completer, got {model!r}")
+    if isinstance(matrix, PartialMatrix | DataModule):
+        model = model.for_matrix(matrix if isinstance(matrix, PartialMatrix) else matrix.given)
     data, selecting = _data(model, matrix, validation, seed)
     whole = data.final
     callbacks = options.pop("callbacks", None) or []

@@ -24,6 +24,7 @@ from mcdl.models.base.fallback import Fallback
 from mcdl.models.base.randomness import own_randomness, reseed
 from mcdl.models.base.stats import Stats
 from mcdl.nn.likelihoods import Gaussian, Likelihood
+from mcdl.nn.metrics import Metrics
 from mcdl.nn.scaling import Scaling
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
@@ -59,6 +60,7 @@ class Completer(LightningModule):
     Attributes:
         feed: What the default sampler's batches hold: "entries", whole "rows", whole "columns", or "all" entries.
         needs_validation: Whether `mcdl.fit` should choose the number of steps on validation entries.
+        one_class: Whether the model ranks one-class data, as a `Ranker` does, and does not predict values.
         side_information: What the model may read beside the entries. `mcdl bench` reports those that the data has.
         search_space: For `mcdl tune`: a setting's list of choices, or its (low, high) range, logarithmic if low > 0.
         matrix: The training matrix, in the user's units.
@@ -71,6 +73,7 @@ class Completer(LightningModule):
 
     feed: Feed = "entries"
     needs_validation = True
+    one_class = False
     same_noise_on_all_ranks = False
     fit_rank = 0
     side_information: tuple[str, ...] = ("graphs", "features")
@@ -216,8 +219,12 @@ class Completer(LightningModule):
         Entries in columns that the model does not know are left out.
         """
         with self.predicting():
-            cells = prediction.completed_rows(self, prediction.new_entries(self, newcomers))
+            cells = self.new_rows(prediction.new_entries(self, newcomers))
         return pd.DataFrame(cells.cpu().numpy(), newcomers.row_labels, self.matrix.col_labels, copy=False)
+
+    def new_rows(self, new: PartialMatrix) -> Tensor:
+        """(k, n) predictions in the user's units for k new rows, whose entries are in the model's columns."""
+        return prediction.completed_rows(self, new)
 
     def standardized(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
         """The outputs for indices that may be -1."""
@@ -299,10 +306,20 @@ class Completer(LightningModule):
 
     # Building, and the state of a built model.
 
+    def for_matrix(self, matrix: PartialMatrix) -> "Completer":
+        """The model that `mcdl.fit` and the commands fit when given this one: itself, unless it chooses by the data."""
+        return self
+
+    def check_matrix(self, matrix: PartialMatrix) -> None:
+        """Refuse entries of a kind that the model cannot learn from."""
+        way = 'rank them with mcdl.fit("auto", matrix).recommend(), or `mcdl recommend` with its default model'
+        require(not matrix.one_class, f"{type(self).__name__} predicts values, but these entries are one-class; {way}")
+
     def attach(self, matrix: PartialMatrix, seed: int, device: Any = "cpu", stats: Stats | None = None) -> None:
         """Resolve the settings, fit the likelihood, and build the model for `matrix` on `device`."""
         require(len(matrix), "the matrix is empty: it has no observed entry")
         require("likelihood" not in self._chosen.names, "rename the setting 'likelihood': the base uses the name")
+        self.check_matrix(matrix)
         settings.check(self)
         self.resolve_settings(stats or Stats(matrix, matrix))
         self._chosen.at_build = settings.describe(self)  # so what cannot be saved is refused before any training
@@ -411,6 +428,10 @@ class Completer(LightningModule):
     def setup(self, stage: str) -> None:
         """Build for the DataModule's matrix. A model that is built for those entries goes on from its weights."""
         loop.set_up(self, self.trainer, stage)
+
+    def scoring(self, data: Any) -> loop.Scoring:
+        """The callback that logs the metrics of a DataModule's validation and test entries."""
+        return loop.Scoring(Metrics.of(self, data))
 
     def train_dataloader(self) -> Any:
         return Epochs(self)

@@ -13,7 +13,6 @@ from mcdl.errors import DivergenceError, require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base.randomness import reseed
 from mcdl.models.base.stats import Stats
-from mcdl.nn.metrics import Metrics
 
 
 def set_up(model: Any, trainer: Any, stage: str) -> None:
@@ -39,7 +38,7 @@ def set_up(model: Any, trainer: Any, stage: str) -> None:
     model._ddp_params_and_buffers_to_ignore = [name for name, _ in model.named_buffers()]
     trainer.callbacks[:] = [
         Steps(),
-        Scoring(Metrics.of(model, data)),
+        model.scoring(data),
         *(c for c in trainer.callbacks if not isinstance(c, Steps | Scoring)),
     ]
 
@@ -107,7 +106,7 @@ class Scoring(Callback):
         predictions: Those of the latest validation, a tensor for each batch.
     """
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Any) -> None:
         self.metrics = metrics
         self.predictions: list[Tensor] = []
 

@@ -100,6 +100,8 @@ def clipped(model: "Completer", values: Tensor, rows: Tensor, cols: Tensor, like
 
 def new_entries(model: "Completer", newcomers: PartialMatrix) -> PartialMatrix:
     """The new rows' entries in the model's columns and on its device. Those in other columns are left out."""
+    if newcomers.one_class:
+        model.check_matrix(newcomers)
     cols = newcomers.indices_in(model.matrix)[1]
     require(not len(cols) or (cols >= 0).any(), "the new rows have no entry in a column that the model knows")
     moved = replace(newcomers.without_graphs(), cols=cols, col_labels=model.matrix.col_labels).select(cols >= 0)

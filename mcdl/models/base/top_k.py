@@ -28,15 +28,26 @@ def recommendations(model: "Completer", rows: Any = None, k: int = 10) -> Iterat
     else:
         codes, distinct = labels.encode(matrix.row_labels if rows is None else rows)
         names, indices = distinct[codes], torch.from_numpy(labels.locate(matrix.row_labels, distinct[codes]))
-    size = max(1, CELLS_PER_BLOCK // matrix.shape[1])
+    size = max(1, CELLS_PER_BLOCK // (min(k, matrix.shape[1]) if model.one_class else matrix.shape[1]))
     for start in range(0, max(1, len(indices)), size):
         block = indices[start : start + size]
         with model.predicting():
-            found = _for_newcomers(model, rows.take_rows(block), k) if is_new else _for_known_rows(model, block, k)
+            if model.one_class:
+                found = _ranked(model, rows.take_rows(block) if is_new else block, k)
+            else:
+                found = _for_newcomers(model, rows.take_rows(block), k) if is_new else _for_known_rows(model, block, k)
         places, ranks, cols, values = (part.cpu().numpy() for part in found)
         yield pd.DataFrame(
             {"row": names[start + places], "rank": ranks + 1, "col": matrix.col_labels[cols], "prediction": values}
         )
+
+
+def _ranked(model: Any, users: Tensor | PartialMatrix, k: int) -> tuple[Tensor, ...]:
+    """A `Ranker` makes its own lists."""
+    is_new = isinstance(users, PartialMatrix)
+    top, best = model.top(model.histories(prediction.new_entries(model, users)) if is_new else users, k)  # type: ignore[arg-type]
+    places, ranks = (top != -torch.inf).nonzero().T
+    return places, ranks, best[places, ranks], top[places, ranks]
 
 
 def _for_known_rows(model: "Completer", rows: Tensor, k: int) -> tuple[Tensor, ...]:
