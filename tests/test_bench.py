@@ -64,9 +64,9 @@ def test_validation_never_opens_the_test_part():
 
 def test_dropping_graphs_keeps_both_results_apart():
     for graphs in True, False:
-        bench.run("own.Small", "own.Factors", out="out", graphs=graphs)
+        bench.run("own.Small", "grals", out="out", graphs=graphs, max_steps=1)
     table = bench.summary(bench.read("out")).set_index("model")["side_information"]
-    assert table.to_dict() == {"own.Factors": "graphs", "own.Factors (no graphs)": "none"}
+    assert table.to_dict() == {"grals": "graphs", "grals (no graphs)": "none"}
     assert bench.dataset("own.Small", graphs=False).given.row_graph is None
 
 
@@ -259,7 +259,7 @@ def test_a_file_takes_the_reading_options():
     pd.concat([frame, frame[:1].assign(value=9.0)]).set_axis(list("abcd"), axis=1).to_csv("odd.csv", index=False)
     Path("graph.csv").write_text("source,target\n0,1\n")
     options = "--columns a b c --duplicates last --row-graph graph.csv"
-    assert mcdl(f"bench odd.csv --models own.Factors --no-baselines --max-steps 1 {options}") == 0
+    assert mcdl(f"bench odd.csv --models grals --no-baselines --max-steps 1 {options}") == 0
     assert bench.read("results").side_information.tolist() == ["graphs"]
     assert mcdl(f"bench synthetic --models mean {options}") == 1
 

@@ -79,7 +79,7 @@ def test_equally_good_models_get_a_false_win_about_one_time_in_twenty(seeds, noi
         blocks = noise[0] * rng.standard_normal(128) + noise[1] * rng.standard_normal((seeds, 128))
         blocks = blocks + noise[2] * rng.standard_normal((seeds, 1)) / 128**0.5
         shifts = (blocks.sum(1, keepdims=True) - blocks) / 127 - blocks.mean(1, keepdims=True)
-        wins += abs(blocks.mean()) > intervals._half_width(blocks.mean(1), shifts)
+        wins += intervals.Difference.of(blocks.mean(1), shifts).is_significant()
     assert 20 <= wins <= 70
 
 
@@ -141,7 +141,7 @@ def test_names_stay_text_everywhere(capsys):
     formats.show(tables.sections(results))
     assert f"\n{shown} " in capsys.readouterr().out
     rendered = Page(MarkdownIt("commonmark").enable("table").render(Path("out/table.md").read_text()))
-    assert shown in rendered.texts and rendered.tags == {"h3", "table", "thead", "tbody", "tr", "th", "td"}
+    assert shown in rendered.texts and rendered.tags == {"h3", "strong", "table", "thead", "tbody", "tr", "th", "td"}
     line = next(line for line in Path("out/table.tex").read_text().splitlines() if line.startswith("="))
     name = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[\[\]*]\}", "", line.split(" & ")[0])
     assert not set(name) & set("\\&%$#_{}~^<>|")

@@ -8,6 +8,7 @@ __getattr__, __dir__, __all__ = exports(
         "compare": "intervals",
         "dataset": "sources",
         "export_splits": "splits",
+        "leaderboard": "overview",
         "published": "quoted",
         "read": "store",
         "run": "runner",

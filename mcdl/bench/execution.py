@@ -16,7 +16,7 @@ from pytorch_lightning.loggers import Logger
 from torchmetrics import Metric
 
 from mcdl import __version__, recipes, training
-from mcdl.bench import metrics, store
+from mcdl.bench import metrics, side_information, store
 from mcdl.bench.digests import code_digest, digest, file_digest, is_library
 from mcdl.bench.external import read_predictions
 from mcdl.bench.sources import DatasetSpec
@@ -25,7 +25,6 @@ from mcdl.errors import require
 from mcdl.imports import import_class
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
-from mcdl.models.base.prediction import time_argument
 from mcdl.models.base.settings import describe, find_class, instantiate
 from mcdl.nn.metrics import Metrics
 
@@ -82,6 +81,7 @@ class RunSpec:
         recipe: Its `model` and `trainer` sections and the digest of its `code`; or a `file` of predictions.
         origin: A digest of the dataset that is the same for all seeds.
         asked: The metrics that the benchmark's models monitor. Every run is scored by them, so that they compare.
+        grid: For a variant in a grid: the model's `name`, the variant's `label`, and its `changes`.
     """
 
     dataset: DatasetSpec
@@ -91,6 +91,7 @@ class RunSpec:
     seed: int
     protocol: Protocol
     asked: dict[str, Metric] = field(default_factory=dict)
+    grid: dict[str, Any] | None = None
 
     def __str__(self) -> str:
         return f"{self.dataset.label} {self.model} seed {self.seed}"
@@ -118,6 +119,7 @@ class RunSpec:
             "recipe": recipe,
             "trainer": trainer,
             "versions": versions(),
+            "grid": self.grid,
         }
         scoring = protocol.ranking, protocol.relevant, external and file_digest(self.file)
         return record | {"key": digest(record | {"files": None}, scoring)}  # a folder may move with its data
@@ -172,7 +174,7 @@ class RunSpec:
     def _train(
         self, data: DataModule, trainer: dict[str, Any], progress: Progress | None
     ) -> tuple[Completer, np.ndarray, store.Record]:
-        train, scored = self.protocol.parts(data)
+        train, scored = self.protocol.parts(data := side_information.watch(data))
         training.free_finished_fits(train)
         model = instantiate(self.recipe["model"])
         history = History(Metrics.of(model, data).monitor, progress)
@@ -193,7 +195,7 @@ class RunSpec:
             "steps": model.selection.get("step", model.step_count),
             "device": trainer.get("accelerator", training.default_accelerator()),
             "threads": torch.get_num_threads(),
-            "side_information": _side_information(model, train),
+            "side_information": side_information.read_by(model),
             "settings": model.config | {"init_args": model.settings},
             "curves": history.curves,
         }
@@ -215,10 +217,11 @@ def versions() -> dict[str, str]:
     return {"mcdl": __version__, "python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def prepared(model: str | Completer, dataset: str) -> dict[str, Any]:
+def prepared(model: str | Completer, dataset: str, /, **changes: Any) -> dict[str, Any]:
     """A recipe with the digest of its `code`, without its choice of devices. A wrong class or setting is refused."""
-    given = None if isinstance(model, str) else {"model": describe(model.clone()), "trainer": {}}
+    given = None if isinstance(model, str) else {"model": describe(model.clone(**changes)), "trainer": {}}
     recipe: dict[str, Any] = given or recipes.read(str(model), dataset)
+    recipe["model"]["init_args"] |= {} if given else changes
     if isinstance(model, str) and model.lower().endswith((".yaml", ".yml")):
         for key in "optimizer", "lr_scheduler":
             require(not recipes.load(Path(model)).get(key), f"only mcdl fit builds {key}; take it out of the recipe")
@@ -249,11 +252,3 @@ def origin(source: DatasetSpec) -> str:
 def _summaries(data: Any) -> list[str]:
     """What a user's files were read as, and how they were split. A DataModule may wrap a `source`."""
     return [*(_summaries(data.source) if hasattr(data, "source") else []), *getattr(data, "summaries", [])]
-
-
-def _side_information(model: Completer, matrix: PartialMatrix) -> str:
-    """What the matrix has and the model reads."""
-    has = {"graphs": (matrix.row_graph, matrix.col_graph), "features": (matrix.row_features, matrix.col_features)}
-    kinds = [kind for kind in has if kind in model.side_information and any(side is not None for side in has[kind])]
-    reads_times = "times" in model.side_information or bool(time_argument(model.forward, None))
-    return "+".join(kinds + ["times"] * (reads_times and matrix.times is not None)) or "none"

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mcdl.bench.overview import Best, Overview
 from mcdl.bench.tables import Section
 from mcdl.errors import for_terminal
 
@@ -24,10 +25,13 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
     "±": r"$\pm$",
+    "†": r"$^\dagger$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
 }
 
 
-def show(sections: Iterable[Section]) -> None:
+def show(sections: Iterable[Section | Overview]) -> None:
     """Print the tables. No cell is cut short, however narrow the terminal."""
     console = Console(highlight=False, width=1000)
     for title, cells in _titled(sections):
@@ -35,13 +39,14 @@ def show(sections: Iterable[Section]) -> None:
         for column in cells:
             table.add_column(Text(one_line(column)), justify="left" if column in TEXT_COLUMNS else "right")
         for line in cells.itertuples(index=False):
-            table.add_row(*(Text(one_line(cell)) for cell in line))
+            table.add_row(*(Text(one_line(cell), "bold" * isinstance(cell, Best)) for cell in line))
         console.print(Text(f"\n{one_line(title)}", style="bold"), table)
 
 
-def markdown(sections: Iterable[Section]) -> str:
+def markdown(sections: Iterable[Section | Overview]) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$!]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text))
+        plain = re.sub(r"[\\`*_\[\]<>|&~$!]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text))
+        return f"**{plain}**" if isinstance(text, Best) else plain
 
     parts = []
     for title, cells in _titled(sections):
@@ -51,9 +56,10 @@ def markdown(sections: Iterable[Section]) -> str:
     return "\n".join(parts)
 
 
-def latex(sections: Iterable[Section]) -> str:
+def latex(sections: Iterable[Section | Overview]) -> str:
     def escape(text: str) -> str:
-        return one_line(text).translate(str.maketrans(LATEX))  # type: ignore[arg-type]
+        plain = one_line(text).translate(str.maketrans(LATEX))  # type: ignore[arg-type]
+        return rf"\textbf{{{plain}}}" if isinstance(text, Best) else plain
 
     parts = ["% Needs \\usepackage{booktabs}"]
     for title, cells in _titled(sections):
@@ -68,9 +74,12 @@ def one_line(text: object) -> str:
     return for_terminal(text).replace("\n", r"\n")
 
 
-def _titled(sections: Iterable[Section]) -> Iterator[tuple[str, pd.DataFrame]]:
+def _titled(sections: Iterable[Section | Overview]) -> Iterator[tuple[str, pd.DataFrame]]:
     """Quoted figures always get a table of their own."""
     for section in sections:
+        if isinstance(section, Overview):
+            yield section
+            continue
         yield f"{section.title}: measured", section.measured
         if len(section.cited):
             yield f"{section.title}: quoted from others, not rerun", section.cited

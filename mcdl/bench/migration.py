@@ -10,6 +10,7 @@ BLOCKS = 128  # of the jackknife; a record of this format has one shift for each
 
 def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     """Format 1 knew only RMSE and MAE. Its sums of squares over 2,048 blocks give the RMSE's jackknife exactly."""
+    record = record | {"grid": record.get("grid")}
     if record["format"] > 1:
         return record
     squares, counts = (np.reshape(record["blocks"][key], (-1, BLOCKS)).sum(0) for key in ("squares", "counts"))

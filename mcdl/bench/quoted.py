@@ -15,7 +15,8 @@ KINDS = {
 def published(dataset: str) -> pd.DataFrame:
     """The quoted test figures on a dataset, one per line, by `metric` and ascending `value`.
 
-    `kind` says how each was sourced, and `rmse` repeats the values that are RMSEs.
+    `kind` says how each was sourced, and `rmse` repeats the values that are RMSEs. `recipe` names those of
+    mcdl's recipes that rerun the method, if there are any.
     """
     table = pd.read_csv(Path(__file__).with_name("published.csv"), dtype="str", keep_default_na=False)
     table = table[table["dataset"] == {"ml-100k-monti": "ml-100k"}.get(dataset, dataset)]

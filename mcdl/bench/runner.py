@@ -11,6 +11,7 @@ import pandas as pd
 
 from mcdl.bench import store
 from mcdl.bench.execution import Protocol, RunSpec, asked_metrics, origin, prepared
+from mcdl.bench.grid import Grid, Variant, variants
 from mcdl.bench.progress import RunObserver
 from mcdl.bench.sources import Dataset, DatasetSpec, model_label, require_distinct, seed_list
 from mcdl.bench.workers import Workers
@@ -44,6 +45,7 @@ def run(
     by_time: bool = False,
     times: bool = False,
     fractions: Iterable[float] = (1.0,),
+    grid: Grid | None = None,
     ranking: int | None = None,
     relevant: float | None = None,
     outside: Mapping[str, str] | None = None,
@@ -66,6 +68,7 @@ def run(
         by_time: Test on the latest tenth of the entries, and validate on the latest of the rest.
         times: Let models read the entries' times, and each scored entry's own.
         fractions: Train on each of these parts of the training entries.
+        grid: Values by setting. Each model runs with every combination of the settings that it has.
         ranking: Also score each row's top columns, this many.
         relevant: The lowest value that counts as a hit in a ranking. By default the training mean.
         outside: By label, other methods' files of `row,col,prediction`. A name may hold {dataset} and {seed}.
@@ -85,14 +88,15 @@ def run(
     sources = [DatasetSpec.named(name, **split) for name in _listed(datasets) for split in splits]
     require_distinct("datasets", [source.label for source in sources])
     named = list(models.items()) if isinstance(models, Mapping) else [(model_label(m), m) for m in _listed(models)]
-    named = [(name, name) for name in BASELINES if baselines and name not in dict(named)] + named
-    require_distinct("models", [label for label, _ in named] + list(outside or {}))
+    methods = [Variant(name, name, {}) for name in BASELINES if baselines and name not in dict(named)]
+    methods += variants(named, grid or {})
+    require_distinct("models", [method.label for method in methods] + list(outside or {}))
 
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
         store.check_table(Path(folder), [path for source in sources for path in source.files.values()])
         workers = Workers(jobs, trainer)
         protocol = Protocol(Path(folder), validation, graphs, ranking, relevant, checkpoints, workers.trainer)
-        todo = [spec for source in sources for spec in _plan(source, named, outside or {}, seeds, protocol)]
+        todo = [spec for source in sources for spec in _plan(source, methods, outside or {}, seeds, protocol)]
         records, failures = workers.do(todo, Path(folder), list(watchers))
     if failures:
         raise FailedRuns(failures, store.frame(records))
@@ -100,15 +104,16 @@ def run(
 
 
 def _plan(
-    source: DatasetSpec, models: list[tuple[str, Any]], files: Mapping[str, str], seeds: list[int], protocol: Protocol
+    source: DatasetSpec, models: list[Variant], files: Mapping[str, str], seeds: list[int], protocol: Protocol
 ) -> list[RunSpec]:
     """Seed by seed, so that each split is read once. A wrong name, setting or path is refused before any training."""
-    methods = {label: prepared(model, source.name) for label, model in models}
+    methods = {one.label: prepared(one.model, source.name, **one.changes) for one in models}
+    grids = {one.label: {"name": one.name, "label": one.label, "changes": one.changes} for one in models if one.changes}
     asked = asked_metrics(methods.values())
     methods |= {label: {"file": str(file)} for label, file in files.items()}
     digest = origin(source)
     specs = [
-        RunSpec(source, digest, label, recipe, seed, protocol, asked)
+        RunSpec(source, digest, label, recipe, seed, protocol, asked, grids.get(label))
         for seed in seeds
         for label, recipe in methods.items()
         if seed == seeds[0] or "{seed}" in recipe.get("file", "{seed}")  # one file is one run

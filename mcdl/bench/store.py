@@ -18,7 +18,8 @@ from mcdl.io.text import write_csv
 
 FIRST = ["dataset", "model", "seed", "rmse", "mae", "seconds"]
 RUN = ["dataset", "model", "seed", "part", "graphs", "times"]  # what tells two runs apart
-DETAILS = ["settings", "trainer", "versions", "read", "files", "curves", "by_degree", "metrics"]  # not in results.csv
+# These are not in results.csv.
+DETAILS = ["settings", "trainer", "versions", "read", "files", "curves", "by_degree", "metrics", "grid"]
 RELEASED = [  # results.csv goes on with these, and later columns follow them
     *("part", "graphs", "family", "fraction", "checksum", "source", "recipe", "key", "entries", "scored", "density"),
     *("steps", "device", "threads", "side_information", "finished"),
@@ -126,7 +127,7 @@ def frame(records: list[Record]) -> pd.DataFrame:
     table = table.drop_duplicates([*RUN, "source", "recipe"], keep="last").sort_index().reset_index(drop=True)
     hidden = {*FIRST, *DETAILS, "format", "reused", "logged", "predictions", "blocks"}
     rest = list(dict.fromkeys(column for column in [*RELEASED, *table] if column in table and column not in hidden))
-    return table[FIRST + rest + DETAILS].astype({"seconds": float})
+    return table[FIRST + rest + DETAILS].astype(dict.fromkeys(("rmse", "mae", "seconds"), float))
 
 
 def held(folder: Path) -> dict[Path, Record]:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import combinations
 from typing import NamedTuple
 
 import pandas as pd
 
-from mcdl.bench.intervals import compare
+from mcdl.bench.intervals import holm, paired, scores_of
 from mcdl.bench.quoted import published
-from mcdl.errors import InputError, require_choice
+from mcdl.errors import require_choice
 from mcdl.plots.monitor import Monitor, title
 
 WITH_TIMES = " with times"
@@ -18,7 +18,7 @@ WITH_TIMES = " with times"
 class Section(NamedTuple):
     """One dataset's tables, with every cell as plain text.
 
-    `runs` and `quoted` are the lines behind them, and `sources` has the paper, source and note of each cited line.
+    `lines` (of the summary), `runs` and `quoted` are behind them, and `sources` has each cited line's paper and note.
     """
 
     title: str
@@ -27,6 +27,7 @@ class Section(NamedTuple):
     runs: pd.DataFrame
     quoted: pd.DataFrame
     sources: pd.DataFrame
+    lines: pd.DataFrame
 
 
 def labelled(results: pd.DataFrame) -> pd.DataFrame:
@@ -44,34 +45,38 @@ def summary(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     """One line per dataset and model, best first, with each metric's mean over seeds.
 
     The rest is about the dataset's `monitor`: its `sd`, and its `difference` from that of the best model (or of
-    `against`), with the paired 95% interval from `low` to `high`, which rests on `paired` seeds.
+    `against`), with the paired interval from `low` to `high`, which rests on `paired` seeds. The intervals are widened
+    by Holm's correction, so that the chance of any false `significant` on a dataset is 5%.
     """
     results, lines = labelled(results), []
     if against is not None:
         require_choice("model", against, list(results["model"].unique()))
-    measures = ["rmse", "mae", "seconds", *metric_names(results)[2:]]
+    measures = ["rmse", "mae", "seconds", *(name for name in metric_names(results) if name not in ("rmse", "mae"))]
     for (dataset, part), runs in results.groupby(["dataset", "part"], sort=False):
-        monitor = Monitor.of(runs)
+        monitor, by_model = Monitor.of(runs), dict(list(runs.groupby("model", sort=False)))
         means = runs.groupby("model", sort=False)[monitor.name].mean()
         order = means.sort_values(ascending=not monitor.higher_is_better, kind="stable").index
-        reference = runs[runs["model"] == (best := against if against in order else order[0])]
+        reference = against if against in order else order[0]
+        scores = {model: scores_of(by_model[model], monitor.name) for model in order}
+        gaps = {model: paired(scores[model], scores[reference]) for model in order if model != reference}
+        # The best model is known only afterwards, so any pair could have been the one in the table.
+        family = gaps.values() if reference == against else [paired(*two) for two in combinations(scores.values(), 2)]
+        alpha = holm([gap for gap in family if gap])
         for model in order:
-            own = runs[runs["model"] == model]
+            own, gap = by_model[model], gaps.get(model)
             line = {"dataset": dataset, "part": part, "model": model, "seeds": len(own), **own[measures].mean()}
             line |= {"sd": own[monitor.name].std(), "side_information": own["side_information"].iloc[0]}
-            line |= {"against": best} | dict.fromkeys(("difference", "low", "high"), math.nan)
-            if model != best:
-                with suppress(InputError):  # no seed in common
-                    line |= compare(own, reference, monitor.name)._asdict()
-            lines.append(line | {"monitor": monitor.name, "paired": int(own["seed"].isin(reference["seed"]).sum())})
+            line |= {"against": reference} | dict.fromkeys(("difference", "low", "high"), math.nan)
+            line |= gap.interval(alpha)._asdict() if gap else {}
+            line |= {"monitor": monitor.name, "paired": gap.seeds if gap else 0}
+            lines.append(line | {"significant": bool(gap and gap.is_significant(alpha))})
     return pd.DataFrame(lines)
 
 
 def metric_names(runs: pd.DataFrame) -> list[str]:
-    """RMSE, MAE, the datasets' and models' own metrics, and those of a ranking."""
-    own = [name for metrics in runs["metrics"] for name in metrics]
-    ranked = [column for column in runs if "@" in column and runs[column].notna().any()]
-    return list(dict.fromkeys(["rmse", "mae", *own, *ranked]))
+    """RMSE and MAE unless the data is one-class, the datasets' and models' own metrics, and those of a ranking."""
+    names = ["rmse", "mae", *(name for metrics in runs["metrics"] for name in metrics), *runs.filter(like="@")]
+    return [name for name in dict.fromkeys(names) if runs[name].notna().any()]
 
 
 def sections(results: pd.DataFrame, against: str | None = None) -> Iterator[Section]:
@@ -80,9 +85,20 @@ def sections(results: pd.DataFrame, against: str | None = None) -> Iterator[Sect
     for (dataset, part), runs in labelled(results).groupby(["dataset", "part"], sort=False):
         lines, monitor = table[(table["dataset"] == dataset) & (table["part"] == part)], Monitor.of(runs)
         measured = _cells(lines, list(dict.fromkeys([monitor.name, *metric_names(runs)])))
+        measured = _with_settings(measured, runs)
         quoted = published(str(dataset).removesuffix(WITH_TIMES) if part == "test" else "")
         cited, sources = _cited(quoted, monitor)
-        yield Section(f"{dataset}, {part} entries", measured, cited, runs, quoted, sources)
+        yield Section(f"{dataset}, {part} entries", measured, cited, runs, quoted, sources, lines)
+
+
+def _with_settings(cells: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """As an ablation table: each setting of a grid moves from the models' names to a column of its own."""
+    grids = runs.drop_duplicates("model").set_index("model")["grid"][cells["model"]]
+    changes = [
+        {f"model.{name}": str(value) for name, value in grid["changes"].items()} if grid else {} for grid in grids
+    ]
+    names = [grid["name"] + model.removeprefix(grid["label"]) if grid else model for model, grid in grids.items()]
+    return pd.concat([pd.Series(names, name="model"), pd.DataFrame(changes).fillna(""), cells.iloc[:, 1:]], axis=1)
 
 
 def _cited(quoted: pd.DataFrame, monitor: Monitor) -> tuple[pd.DataFrame, pd.DataFrame]:

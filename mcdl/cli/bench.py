@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from mcdl import recipes
 from mcdl.bench.sources import DATASETS, DatasetSpec, model_label, seed_list
 from mcdl.cli.own_data import SIDE_FILES
-from mcdl.errors import require
+from mcdl.errors import InputError, require
 from mcdl.io.files import check_paths
 
 DEFAULT_MODELS = "mean", "bias", "dae", "srmgcnn", "bayes"
 DATASET_HELP = f"a file of entries, a YAML file with a data section, a class path, or one of: {', '.join(DATASETS)}"
 MODEL_HELP = f"a YAML file, a class path, or one of: {', '.join(recipes.names())}"
+LEADERBOARD_HELP = "put the quoted figures and the times into the models × datasets table"
 FILE_OPTIONS = "columns", "duplicates", "missing", *SIDE_FILES, "encoding", "separator", "decimal", "sheet"
 TRAINER_OPTIONS = "accelerator", "devices", "strategy", "num_nodes", "precision", "max_steps"
 
@@ -32,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
     add("--validation", action="store_true", help="score the validation entries; the test part stays closed")
     add("--no-graphs", action="store_true", help="drop the graphs and features")
     add("--times", action="store_true", help="let models read the entries' times")
+    add("--leaderboard", action="store_true", help=LEADERBOARD_HELP)
     add("--wandb", action="store_true", help="log to Weights & Biases")
     add("--checkpoints", action="store_true", help="keep the models, which hold the data; --wandb uploads them")
 
@@ -39,6 +43,7 @@ def parser() -> argparse.ArgumentParser:
     add("--folds", type=int, metavar="K", help="cross-validate over all entries; each seed is a fold")
     add("--by-time", action="store_true", help="test and validate on the latest entries")
     add("--fractions", type=float, nargs="+", default=[1.0], metavar="F", help="train on these parts of the entries")
+    add("--grid", nargs="+", default=[], metavar="NAME=A,B", help="run every combination of these settings' values")
     add("--ranking", type=int, metavar="K", help="also give precision, recall and NDCG of each row's top K")
     add("--relevant", type=float, metavar="VALUE", help="the lowest value that is a hit (default: the training mean)")
     pattern = "score another method's row,col,prediction; FILE may hold {dataset} and {seed}"
@@ -86,6 +91,19 @@ def trainer_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in TRAINER_OPTIONS if (value := getattr(args, name, None)) is not None}
 
 
+def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
+    """From texts such as `lr=1e-3,1e-2`. The values are YAML, as in a recipe."""
+    grid = {}
+    for text in texts:
+        name, _, values = text.removeprefix("model.").partition("=")
+        require(values and name not in grid, f"write each setting of --grid once, as NAME=A,B,C; got {text!r}")
+        try:
+            grid[name] = yaml.load(f"[{values}]", recipes._Loader)
+        except yaml.YAMLError:
+            raise InputError(f"cannot read the values of {text!r}; write them as in YAML, with commas") from None
+    return grid
+
+
 def main(argv: list[str]) -> int:
     args = parser().parse_args(argv[1:])
     out = args.out or Path("results-validation" if args.validation else "results")
@@ -99,7 +117,7 @@ def main(argv: list[str]) -> int:
     for fraction in args.fractions:
         DatasetSpec.named(datasets[0], fraction=fraction, **split)
     seed_list(args.seeds, args.folds)
-    trainer = trainer_options(args)
+    trainer, grid = trainer_options(args), parse_grid(args.grid)
 
     from mcdl import bench
 
@@ -109,7 +127,7 @@ def main(argv: list[str]) -> int:
         print(f"Wrote the splits to {out / 'splits'}")
         return 0
 
-    from mcdl.bench import formats, report, store, tables
+    from mcdl.bench import report, store
     from mcdl.bench.progress import ProgressBar, RunObserver
     from mcdl.bench.runner import FailedRuns
     from mcdl.training.cluster import is_rank_zero
@@ -125,15 +143,16 @@ def main(argv: list[str]) -> int:
         results = bench.run(
             datasets, models, args.seeds, out, args.validation, not args.no_graphs,
             baselines=not args.no_baselines, fractions=args.fractions, ranking=args.ranking, relevant=args.relevant,
-            outside=external, checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, **split, **trainer,
+            outside=external, checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, grid=grid,
+            **split, **trainer,
         )  # fmt: skip
     except FailedRuns as error:
         results, failure = error.results, error
     if not is_rank_zero():
         return 0  # rank 0 reports any failure
     if len(results):
-        formats.show(tables.sections(results))
-        page = bench.write_report(store.frame(list(store.held(out).values())), out)
+        report.show(results, leaderboard=args.leaderboard)
+        page = bench.write_report(store.frame(list(store.held(out).values())), out, leaderboard=args.leaderboard)
         print(f"\nWrote {out / 'results.csv'} and {page}")
         if args.wandb:
             tracker.summarize(results)

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from mcdl.cli.bench import LEADERBOARD_HELP
 from mcdl.errors import require
 
 
@@ -13,6 +14,7 @@ def parser() -> argparse.ArgumentParser:
     add("folders", nargs="+", type=Path, metavar="DIR", help="a folder of results, or one with several below it")
     add("--out", type=Path, metavar="DIR", help="default: the folder itself if there is one, else report")
     add("--against", metavar="MODEL", help="the model that the intervals compare with (default: the best)")
+    add("--leaderboard", action="store_true", help=LEADERBOARD_HELP)
     return parser
 
 
@@ -23,15 +25,15 @@ def main(argv: list[str]) -> int:
         require(folder.is_dir(), f"{folder}: no such folder")
 
     from mcdl import bench
-    from mcdl.bench import formats, report, store, tables
+    from mcdl.bench import report, store
 
     results = bench.read(*args.folders)
     merged = not store.held(out)  # a benchmark's own results.csv lists its own runs
     if merged:
         store.check_table(out)
     report.check_report(out)
-    formats.show(tables.sections(results, args.against))
+    report.show(results, args.against, args.leaderboard)
     if merged:
         store.write_table(results, out)
-    print(f"\nWrote {bench.write_report(results, out, args.against)}")
+    print(f"\nWrote {bench.write_report(results, out, args.against, args.leaderboard)}")
     return 0

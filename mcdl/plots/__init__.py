@@ -13,6 +13,7 @@ __getattr__, __dir__, __all__ = exports(
         "predicted_against_true": "results",
         "rmse_against_time": "results",
         "rmse_by": "results",
+        "sensitivity": "results",
         "spectral_zoom": "filters",
     },
 )

@@ -61,6 +61,49 @@ def rmse_by(results: pd.DataFrame, by: Literal["degree", "density"] = "degree") 
     return _with_legends(figure)
 
 
+def sensitivity(results: pd.DataFrame) -> Figure:
+    """The monitored metric, with its standard deviation over seeds, against each setting of a grid.
+
+    There is a row of panels for each dataset, and a line for each model and combination of the other settings.
+    """
+    runs = results[results["grid"].notna()]
+    require(len(runs), "there are no runs of a grid to plot")
+    names = list(dict.fromkeys(name for grid in runs["grid"] for name in grid["changes"]))
+    panels = runs.groupby(["dataset", "part", "times"], sort=False)
+    figure = Figure((5.5 * len(names), 3.4 * len(panels)), layout="constrained")
+    rows = figure.subplots(len(panels), len(names), sharey="row", squeeze=False)
+    for row, (key, shown) in zip(rows, panels, strict=True):
+        monitor = Monitor.of(shown).name
+        for axes, name in zip(row, names, strict=True):
+            _dress(axes, *key, _literal(name), monitor)
+            own = shown[[name in grid["changes"] for grid in shown["grid"]]]
+            places = _places(axes, [grid["changes"][name] for grid in own["grid"]])
+            labels = [_line_label(run, name) for run in own.itertuples()]
+            for k, (label, line) in enumerate(own.assign(place=places).groupby(np.array(labels), sort=False)):
+                scores = line.groupby("place")[monitor].agg(["mean", "std"])
+                axes.errorbar(scores.index, scores["mean"], scores["std"], capsize=2, **_style(k, label))
+            _legend(axes)
+    return figure
+
+
+def _line_label(run: Any, varied: str) -> str:
+    others = [f"{name}={value}" for name, value in run.grid["changes"].items() if name != varied]
+    return ", ".join([run.grid["name"], *others]) + " (no graphs)" * (not run.graphs)
+
+
+def _places(axes: Axes, values: list[Any]) -> list[float]:
+    """Where the values of a setting lie, each with a tick: numbers on their own scale, and anything else in turn."""
+    texts = list(map(str, values))
+    if not all(type(value) in (int, float) for value in values):
+        values = list(pd.factorize(np.array(texts))[0])
+    elif min(values) > 0 and max(values) >= 8 * min(values):
+        axes.set_xscale("log")
+    ticks = dict(zip(values, map(_literal, texts), strict=True))
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.minorticks_off()
+    return values
+
+
 def predicted_against_true(predictions: pd.DataFrame) -> Figure:
     """The density of `prediction` against `value`, as in a predictions file. Exact ones lie on the line."""
     figure = Figure((5, 4), layout="constrained")
@@ -80,24 +123,34 @@ def _series(figure: Figure, results: pd.DataFrame, x: str, panel: str = "dataset
     down = math.ceil(len(panels) / across)
     figure.set_size_inches(6 * across, 3.4 * down)
     models = list(dict.fromkeys(zip(results["model"], results["graphs"], strict=True)))
-    for number, ((name, part, times), shown) in enumerate(panels, 1):
-        monitor = Monitor.of(shown)
-        axes = figure.add_subplot(down, across, number, xlabel=x, ylabel=_literal(title(monitor.name)), xscale="log")
-        axes.set_title(_literal(f"{name}{' with times' if times else ''}, {part} entries"), size=10)
+    for number, (key, shown) in enumerate(panels, 1):
+        monitor, axes = Monitor.of(shown), figure.add_subplot(down, across, number, xscale="log")
+        _dress(axes, *key, x, monitor.name)
         axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
         for (model, graphs, _), runs in shown.groupby(["model", "graphs", "recipe"], sort=False):
-            k = models.index((model, graphs))
-            label = f" {_literal(model)}{'' if graphs else ' (no graphs)'}"  # a legend skips a leading underscore
-            style = {"label": label, "color": f"C{k % 10}", "marker": "osD^vP*X<"[k % 9], "markersize": 5}
-            yield axes, runs, monitor, style
+            yield axes, runs, monitor, _style(models.index((model, graphs)), model + " (no graphs)" * (not graphs))
+
+
+def _dress(axes: Axes, dataset: str, part: str, times: bool, x: str, metric: str) -> None:
+    axes.set(xlabel=x, ylabel=_literal(title(metric)))
+    axes.set_title(_literal(f"{dataset}{' with times' if times else ''}, {part} entries"), size=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+
+
+def _style(k: int, label: str) -> dict[str, Any]:
+    label = f" {_literal(label)}"  # a legend skips a leading underscore
+    return {"label": label, "color": f"C{k % 10}", "marker": "osD^vP*X<"[k % 9], "markersize": 5}
+
+
+def _legend(axes: Axes) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, handletextpad=0.3)
 
 
 def _with_legends(figure: Figure) -> Figure:
     for axes in figure.axes:
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, handletextpad=0.3)
+        _legend(axes)
         low, high = axes.get_xlim()
         if axes.get_xscale() == "log" and high < 100 * low:  # too narrow for powers of ten alone
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
