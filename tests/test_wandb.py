@@ -94,15 +94,18 @@ def test_checkpoints_are_uploaded_on_request():
 
 
 def test_every_command_logs_the_same_flat_resolved_keys_and_follows_the_monitor():
-    assert mcdl("fit --model own.Factors --data own.Correlated --wandb --upload_checkpoint") == 0
-    assert mcdl("tune own.Correlated --model own.Factors --trials 1 --wandb") == 0
-    assert mcdl("bench own.Correlated --models own.Factors --no-baselines --validation --wandb") == 0
+    options = "--trainer.max_steps 30 --trainer.enable_progress_bar false --wandb --upload_checkpoint"
+    assert mcdl(f"fit --model own.Factors --data own.Correlated {options}") == 0
+    assert mcdl("tune own.Correlated --model own.Factors --trials 1 --max-steps 30 --wandb") == 0
+    assert mcdl("bench own.Correlated --models own.Factors --no-baselines --validation --max-steps 30 --wandb") == 0
     runs = [run for run in logged() if run.name != "summary"]
     assert sorted(run.artifacts for run in runs) == [[], [], ["model"]]
-    configs = [
-        {key: v for key, v in run.config.items() if not key.startswith(("_", "trainer.", "data."))} for run in runs
-    ]
+    configs = [{key: value for key, value in run.config.items() if not key.startswith("_")} for run in runs]
     assert configs[0] == configs[1] == configs[2] and configs[0]["model.scaling"] is not None
+    expected = {"model.monitor": "pearson", "trainer.max_steps": 30, "trainer.devices": 1, "data.validation": 0.1}
+    assert expected.items() <= configs[0].items()
+    summaries = [[run.summary[key] for key in ("steps", "val/pearson")] for run in runs]
+    assert summaries[0] == pytest.approx(summaries[1]) and summaries[0] == pytest.approx(summaries[2])
     assert not any(isinstance(value, dict) for value in configs[0].values())
     assert all(run.ended and run.name == "own.Correlated/own.Factors-0" for run in runs)
     lines = [[line for line in run.history if "val/pearson" in line] for run in runs]
@@ -125,6 +128,13 @@ def test_without_a_login_or_a_network_the_user_is_told_first_and_runs_go_offline
     assert mcdl("bench own.Small --models own.Factors --no-baselines --max-steps 1 --wandb") == 0
     assert trouble in capsys.readouterr().err.splitlines()[0]
     assert len(logged()) == 2
+
+
+def test_a_member_s_settings_are_flat_too():
+    from mcdl.bench.tracking import flat
+
+    settings = {"members": [{"class_path": "A", "init_args": {"widths": [1, 2]}}]}
+    assert flat(model=settings) == {"model.members.0.class_path": "A", "model.members.0.widths": [1, 2]}
 
 
 def test_results_outlive_a_failure_of_wandb(monkeypatch, capsys):

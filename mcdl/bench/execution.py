@@ -145,6 +145,7 @@ class RunSpec:
         record |= {
             "monitor": model and Metrics.of(model, data).monitor,
             "dataset_monitor": data.monitor and Metrics.of(data).monitor,
+            "data": self.dataset.settings(self.seed, protocol.graphs),
             "training_checksum": checksum(data.train, data.val),
             "read": _summaries(data),
             "finished": datetime.now(UTC).isoformat(),

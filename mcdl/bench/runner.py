@@ -43,6 +43,7 @@ def run(
     baselines: bool = False,
     folds: int | None = None,
     by_time: bool = False,
+    split: str | None = None,
     times: bool = False,
     fractions: Iterable[float] = (1.0,),
     grid: Grid | None = None,
@@ -66,6 +67,7 @@ def run(
         baselines: Add `mean` and `bias`, as the command does.
         folds: Cross-validate over all entries; each seed is a fold.
         by_time: Test on the latest tenth of the entries, and validate on the latest of the rest.
+        split: "per-user", "leave-last-out", "cold-rows" or "cold-columns". Validation entries are held out alike.
         times: Let models read the entries' times, and each scored entry's own.
         fractions: Train on each of these parts of the training entries.
         grid: Values by setting. Each model runs with every combination of the settings that it has.
@@ -82,10 +84,9 @@ def run(
     """
     seeds = seed_list(seeds, folds)
     require(ranking is None or ranking >= 1, f"a ranking needs at least one column, got {ranking}")
-    splits = [
-        {"folds": folds, "by_time": by_time, "times": times, "fraction": part} for part in dict.fromkeys(fractions)
-    ]
-    sources = [DatasetSpec.named(name, **split) for name in _listed(datasets) for split in splits]
+    how = {"folds": folds, "by_time": by_time, "split": split, "times": times}
+    parts = dict.fromkeys(fractions)
+    sources = [DatasetSpec.named(name, fraction=part, **how) for name in _listed(datasets) for part in parts]
     require_distinct("datasets", [source.label for source in sources])
     named = list(models.items()) if isinstance(models, Mapping) else [(model_label(m), m) for m in _listed(models)]
     methods = [Variant(name, name, {}) for name in BASELINES if baselines and name not in dict(named)]

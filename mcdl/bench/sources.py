@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcdl import recipes
-from mcdl.errors import InputError, require
+from mcdl.errors import InputError, require, require_choice
 from mcdl.imports import import_class
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ DATASETS: dict[str, dict[str, Any]] = {
     **{name: {"class_path": "mcdl.data.Affinity", "init_args": {"name": name}} for name in ("davis", "kiba")},
     **{name: {"class_path": "mcdl.data.Traffic", "init_args": {"name": name}} for name in ("hangzhou", "birmingham")},
 }
+SPLITS = "per-user", "leave-last-out", "cold-rows", "cold-columns"
 CLASS_PATH = r"(\w+\.)+[A-Z_]\w*"
 
 
@@ -40,6 +41,7 @@ class DatasetSpec:
         by_time: Test on the latest tenth of the entries.
         fraction: The part of the training entries to keep.
         times: Let models read the entries' times.
+        split: One of `SPLITS`, in place of the standard split.
     """
 
     name: str
@@ -48,10 +50,13 @@ class DatasetSpec:
     by_time: bool = False
     fraction: float = 1.0
     times: bool = False
+    split: str | None = None
 
     def __post_init__(self) -> None:
         require(self.folds is None or self.folds >= 2, f"folds must be at least 2, got {self.folds}")
-        require(not (self.folds and self.by_time), "choose folds or a split by time, not both")
+        require_choice("split", self.split or SPLITS[0], SPLITS)
+        chosen = bool(self.folds) + self.by_time + bool(self.split)
+        require(chosen <= 1, "choose one of folds, a split by time and another split, not both")
         require(0 < self.fraction <= 1, f"a fraction must be above 0 and at most 1, got {self.fraction}")
 
     @classmethod
@@ -79,9 +84,18 @@ class DatasetSpec:
         return cls(_file_label(path, DATASETS), config, **split)
 
     @property
+    def scheme(self) -> str | None:
+        """The kind of split, unless it is the standard one."""
+        return f"{self.folds}fold" if self.folds else "time" if self.by_time else self.split
+
+    @property
+    def splits_by_times(self) -> bool:
+        return self.scheme in ("time", "leave-last-out")
+
+    @property
     def family(self) -> str:
         """The name with the kind of split. Only a standard split has the bare name, and so quoted figures."""
-        return self.name + (f"@{self.folds}fold" if self.folds else "@time" if self.by_time else "")
+        return "@".join(filter(None, [self.name, self.scheme]))
 
     @property
     def label(self) -> str:
@@ -98,34 +112,56 @@ class DatasetSpec:
         """Where its files are, which tells an edited dataset from another one of the same name."""
         return sorted(str(Path(path).resolve()) for path in self.files.values())
 
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it is one of mcdl's benchmarks, whose nature is known without reading or downloading it."""
+        return self.config["class_path"].startswith("mcdl.") and not self.files
+
     def data_class(self) -> "type[DataModule]":
         from mcdl.data.base import DataModule
 
         return import_class(self.config["class_path"], DataModule, "dataset")
 
+    def settings(self, seed: int = 0, graphs: bool = True) -> dict[str, Any]:
+        """Every setting of the DataModule for one seed, defaults included."""
+        found: dict[str, Any] = {}
+        for owner in reversed(self.data_class().__mro__):
+            parameters = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
+            found |= {one.name: one.default for one in parameters if one.default is not one.empty}
+        return found | self._arguments(seed, graphs)
+
+    def _arguments(self, seed: int, graphs: bool) -> dict[str, Any]:
+        given, accepted = self.config["init_args"], inspect.signature(self.data_class()).parameters
+        shared = {"seed": seed // (self.folds or 1), "graphs": graphs and given.get("graphs", True)}
+        optional = {"times": self.times or self.splits_by_times}
+        return given | shared | {key: value for key, value in optional.items() if key in accepted}
+
     def open(self, seed: int = 0, graphs: bool = True) -> "DataModule":
         """The DataModule for one seed. Its entries have times only if `times` is set."""
         from mcdl.bench.splits import Resplit
 
-        cls, settings = self.data_class(), self.config["init_args"]
-        shared = {"seed": seed // (self.folds or 1), "graphs": graphs and settings.get("graphs", True)}
+        cls, arguments = self.data_class(), self._arguments(seed, graphs)
         accepted = inspect.signature(cls).parameters
         takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
-        settings = settings | ({"times": self.times or self.by_time} if "times" in accepted else {})
+        shared = {
+            key: arguments[key] if takes_any or key in accepted else arguments.pop(key) for key in ("seed", "graphs")
+        }
         try:
-            data = cls(**settings | {key: value for key, value in shared.items() if takes_any or key in accepted})
+            data = cls(**arguments)
         except TypeError as error:
             raise InputError(f"cannot make the dataset {self.name}: {error}") from None
         vars(data).update(shared)  # for a constructor that does not pass them on
-        as_it_is = self.label == self.name and not self.times and data.given.times is None and data.val.times is None
-        return data if as_it_is else Resplit(data, self, seed)
+        changed = self.label != self.name or self.times
+        if changed or not (self.is_shipped or (data.given.times is None and data.val.times is None)):
+            return Resplit(data, self, seed)
+        return data
 
 
 Dataset = str | os.PathLike[str] | DatasetSpec
 
 
 def dataset(name: Dataset, seed: int = 0, graphs: bool = True, **split: Any) -> "DataModule":
-    """The DataModule that `run` uses. `split` is `folds`, `by_time`, `fraction` or `times`."""
+    """The DataModule that `run` uses. `split` holds the other attributes of a `DatasetSpec`."""
     return DatasetSpec.named(name, **split).open(seed, graphs)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from mcdl.bench import holdout
 from mcdl.bench.sources import Dataset, DatasetSpec, require_distinct, seed_list
 from mcdl.bench.store import file_name
 from mcdl.data.base import DataModule
@@ -22,6 +23,8 @@ from mcdl.io.files import check_paths, replacing
 from mcdl.io.text import write_csv
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.times import seconds
+
+TEST_SHARES = {"per-user": 0.2}  # as in the papers on ranking; a tenth otherwise
 
 
 class Resplit(DataModule):
@@ -38,28 +41,31 @@ class Resplit(DataModule):
 
     def splits(self) -> Iterator[PartialMatrix]:
         spec = self.spec
-        if not (spec.folds or spec.by_time):
+        if not spec.scheme:
             yield self._shown(self._thinned(self.source.given))
             yield self._shown(self.source.test)
             return
         matrix = _pooled(self.source)
-        matrix = self._timed(matrix) if spec.by_time else matrix
-        held = torch.from_numpy(self._fold(len(matrix), spec.folds) if spec.folds else self._latest(matrix))
+        matrix = self._timed(matrix) if spec.splits_by_times else matrix
+        if spec.split:
+            held = holdout.SPLITS[spec.split](matrix, TEST_SHARES.get(spec.split, 0.1), self._random(2))
+        else:
+            held = torch.from_numpy(self._fold(len(matrix), spec.folds) if spec.folds else self._latest(matrix))
         self._past = self._thinned(matrix.select(~held))
         yield self._shown(self._past)
         yield self._shown(matrix.select(held))
 
     @cached_property
     def val(self) -> PartialMatrix:
-        """By time, the latest training entries, with ties broken at random. A standard split keeps its source's own."""
-        if self.spec.by_time:
-            count = len(self._random_parts[1])
-            shuffled = torch.from_numpy(np.random.default_rng([self.seed, 3]).permutation(len(self.given)))
-            order = shuffled[self._past.times[shuffled].argsort(descending=True, stable=True)]  # type: ignore[index]
-            return self.given.select(order[:count].sort().values)
-        return (
-            self._shown(self.source.val) if self.source._has_own_val and not self.spec.folds else self._random_parts[1]
-        )
+        """Held out from the training entries as the test entries were. A standard split keeps its source's own."""
+        spec, drawn = self.spec, self._random_parts[1]
+        if len(drawn) and (spec.split or spec.by_time):
+            hold = holdout.SPLITS[spec.split] if spec.split else holdout.latest
+            return self.given.select(hold(self._past, len(drawn) / len(self.given), self._random(3)))
+        return self._shown(self.source.val) if not spec.scheme and self.source._has_own_val else drawn
+
+    def _random(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, purpose])
 
     def _shown(self, matrix: PartialMatrix) -> PartialMatrix:
         return self._timed(matrix) if self.spec.times else replace(matrix, times=None)
@@ -69,7 +75,7 @@ class Resplit(DataModule):
         if matrix.times is not None:
             return matrix
         frame = self.source.ratings() if hasattr(self.source, "ratings") else {}
-        require("time" in frame, f"--times and --by-time need a time column, which {self.spec.name} lacks")
+        require("time" in frame, f"--times and the splits by time need a time column, which {self.spec.name} lacks")
         rows, cols = labels.locate(matrix.row_labels, frame["row"]), labels.locate(matrix.col_labels, frame["col"])
         cells = np.where((rows < 0) | (cols < 0), -1, rows * matrix.shape[1] + cols)
         times = pd.Series(seconds(frame["time"])).groupby(cells).max()
@@ -78,7 +84,7 @@ class Resplit(DataModule):
 
     def _thinned(self, matrix: PartialMatrix) -> PartialMatrix:
         """A smaller fraction keeps a subset of what a larger one keeps."""
-        order = np.random.default_rng([self.seed, 1]).permutation(len(matrix))
+        order = self._random(1).permutation(len(matrix))
         return matrix.select(torch.from_numpy(order < self.spec.fraction * len(matrix)))
 
     def _fold(self, size: int, folds: int) -> np.ndarray:
@@ -119,7 +125,7 @@ def export_splits(
 ) -> None:
     """Write `out/<dataset>/<seed>/` with disjoint `train`, `validation` and `test` files, and the side information.
 
-    With `validation` the test part is left out. `split` is `folds`, `by_time`, `fraction` or `times`.
+    With `validation` the test part is left out. `split` holds the other attributes of a `DatasetSpec`.
     A file that is already there must hold what would be written, since other methods' predictions may rest on it.
     """
     seeds = seed_list(seeds, split.get("folds"))

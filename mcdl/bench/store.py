@@ -125,7 +125,7 @@ def frame(records: list[Record]) -> pd.DataFrame:
         return pd.DataFrame(columns=[*FIRST, *RUN[3:], *DETAILS])
     table = pd.DataFrame(records).sort_values("finished", kind="stable")
     table = table.drop_duplicates([*RUN, "source", "recipe"], keep="last").sort_index().reset_index(drop=True)
-    hidden = {*FIRST, *DETAILS, "format", "reused", "logged", "predictions", "blocks"}
+    hidden = {*FIRST, *DETAILS, "format", "reused", "logged", "predictions", "blocks", "data"}
     rest = list(dict.fromkeys(column for column in [*RELEASED, *table] if column in table and column not in hidden))
     return table[FIRST + rest + DETAILS].astype(dict.fromkeys(("rmse", "mae", "seconds"), float))
 

@@ -1,6 +1,8 @@
 """Weights & Biases. This is the only module that imports it, and only `--wandb` imports this module."""
 
+import inspect
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,15 +12,20 @@ from typing import Any, Literal
 
 import pandas as pd
 import wandb
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import WandbLogger
 
 from mcdl.bench import store
 from mcdl.bench.execution import versions
 from mcdl.bench.progress import RunObserver
 from mcdl.nn.metrics import Metrics
+from mcdl.training import default_accelerator
 
 STEP = "trainer/global_step"  # Lightning's name for it
 UPLOAD_SECONDS = 600  # by default wandb waits for ever when the network has gone
+# Every run has these options of the Trainer, and any others that were set, unless they only affect what is shown or kept.
+TRAINER = {"devices": 1, "num_nodes": 1, "precision": "32-true", "max_steps": -1, "accumulate_grad_batches": 1}
+DISPLAY = "^(enable_|log|callbacks|default_root_dir|profiler)"
 Mode = Literal["online", "offline", "disabled"]
 
 
@@ -70,35 +77,56 @@ def start_model(folder: Path, mode: Mode, job_type: str, facts: dict[str, Any]) 
     return start(folder, mode, job_type, f"{group}-{facts['seed']}", group, facts)
 
 
-def details(model: dict[str, Any], trainer: dict[str, Any], checksum: str) -> dict[str, Any]:
+def details(
+    model: dict[str, Any], monitor: str | None, data: dict[str, Any], trainer: dict[str, Any], checksum: str
+) -> dict[str, Any]:
     """The rest of a run's config, in flat keys that are the same for every command."""
+    settings = model.get("init_args", {}) | {"monitor": monitor}
+    unset = {name: parameter.default for name, parameter in inspect.signature(Trainer).parameters.items()}
+    chosen = {key: value for key, value in trainer.items() if value != unset.get(key) and not re.search(DISPLAY, key)}
+    trainer = {"accelerator": default_accelerator()} | TRAINER | chosen
     named = {"class_path": model.get("class_path"), "checksum": checksum}
-    return named | flat(model=model.get("init_args", {}), trainer=trainer, versions=versions())
+    return named | flat(model=settings, data=data, trainer=trainer, versions=versions())
 
 
-def flat(**sections: dict[str, Any]) -> dict[str, Any]:
-    """Keys such as `model.lr`, as on the command line and in a sweep."""
-    return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+def flat(**sections: Any) -> dict[str, Any]:
+    """Keys such as `model.lr`, as on the command line and in a sweep; a member's are `model.members.0.lr`."""
+    found = {}
+    for name, value in sections.items():
+        if isinstance(value, list | tuple) and any(isinstance(item, dict) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            found |= flat(**{f"{name}.{key}".removesuffix(".init_args"): item for key, item in value.items()})
+        else:
+            found[name] = value
+    return found
 
 
 class FitLogger(WandbLogger):
-    """Logs under a Trainer as `bench` does, and adds the best monitored score so far, which a sweep should follow."""
+    """Logs under a Trainer as `bench` does, and adds the best monitored score so far, which a sweep should follow.
+
+    Attributes:
+        best: The `steps` to the best validation, and each metric there.
+    """
 
     def __init__(self, run: wandb.Run, folder: Path, metrics: Metrics) -> None:
         super().__init__(save_dir=folder, experiment=run)
+        run.define_metric("*", step_metric=STEP)
         self.metrics = metrics
-        self.best: float | None = None
+        self.best: dict[str, float] = {}
 
     def log_hyperparams(self, params: Any) -> None:
         """The settings as resolved when the model is built."""
-        self.experiment.config.update(flat(model=params), allow_val_change=True)
+        settings = flat(model=dict(params) | {"monitor": self.metrics.monitor})
+        self.experiment.config.update(settings, allow_val_change=True)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if (score := metrics.get(f"val/{self.metrics.monitor}")) is not None:
-            if self.best is None or self.metrics.is_better(score, self.best):
-                self.best = score
-            metrics = {**metrics, f"best/{self.metrics.monitor}": self.best}
-        super().log_metrics(metrics, (step or 0) + 1)  # Lightning counts from 0
+        step, name = (step or 0) + 1, f"val/{self.metrics.monitor}"  # Lightning counts from 0
+        if name in metrics:
+            if not self.best or self.metrics.is_better(metrics[name], self.best[name]):
+                self.best = {key: value for key, value in metrics.items() if key.startswith("val/")} | {"steps": step}
+            metrics = {**metrics, f"best/{self.metrics.monitor}": self.best[name]}
+        super().log_metrics(metrics, step)
 
 
 def upload_checkpoint(run: wandb.Run, path: str | Path) -> None:
@@ -128,7 +156,7 @@ class Tracker(RunObserver):
 
     def _log(self, outcome: store.Record, checkpoint: Path | None) -> None:
         facts = {key: outcome[key] for key in store.RUN}
-        facts |= details(outcome["settings"], outcome["trainer"], outcome["training_checksum"])
+        facts |= details(*(outcome[key] for key in ("settings", "monitor", "data", "trainer", "training_checksum")))
         part = outcome["part"].replace("validation", "val")
         with start_model(self.folder, self.mode, "bench", facts) as run:
             run.define_metric("*", step_metric=STEP)
@@ -141,6 +169,8 @@ class Tracker(RunObserver):
             scores = {
                 f"{part}/{key}": value for key, value in outcome.items() if key in outcome["metrics"] or "@" in key
             }
+            if curve := outcome["curves"].get(f"val/{outcome['monitor']}"):
+                scores[f"best/{outcome['monitor']}"] = dict(curve).get(outcome["steps"])
             run.summary.update(scores | {key: outcome.get(key) for key in ("seconds", "steps")})
             if checkpoint:
                 upload_checkpoint(run, checkpoint)

@@ -41,6 +41,9 @@ def tune(
     graphs: bool = True,
     on_trial: Callable[[optuna.Study, FrozenTrial], None] | None = None,
     times: bool = False,
+    *,
+    by_time: bool = False,
+    split: str | None = None,
     **trainer: Any,
 ) -> optuna.Study:
     """Search the model's `search_space`, and write the best settings as a recipe after every trial.
@@ -58,13 +61,15 @@ def tune(
         graphs: False drops the graphs and features.
         on_trial: Called after each trial. A trial's `user_attrs["settings"]` holds what it changed.
         times: Let the model read the entries' times.
+        by_time: Validate on the latest training entries of a split by time.
+        split: Another split, as for `run`.
         **trainer: For Lightning's Trainer, on one device.
     """
     require(trials >= 1 and (seconds is None or seconds > 0), "the budget of trials and of time must be positive")
     require(Path(out).suffix.lower() in (".yaml", ".yml"), f"a recipe's name must end in .yaml, got {out}")
     journal = Path(out).with_suffix(".trials.jsonl")
     deadline = time.monotonic() + (seconds or math.inf)
-    source = DatasetSpec.named(dataset, times=times)
+    source = DatasetSpec.named(dataset, times=times, by_time=by_time, split=split)
     inputs = [str(name) for name in (dataset, model) if isinstance(name, str) and Path(name).is_file()]
     check_paths([*inputs, *source.files.values()], [out, journal])
     recipe = prepared(model, source.name)
@@ -79,7 +84,12 @@ def tune(
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     first = yaml.safe_dump({"model": recipe["model"]} | ({"trainer": kept} if kept else {}), sort_keys=False)
-    search = {"recipe": first, "monitor": metrics.monitor, "checksum": contents, "data": [source.name, source.location]}
+    search = {
+        "recipe": first,
+        "monitor": metrics.monitor,
+        "checksum": contents,
+        "data": [source.label, source.location],
+    }
     _check_recipe(Path(out), journal, search)
     study = optuna.create_study(
         storage=_open(journal),

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from mcdl import recipes
-from mcdl.bench.sources import DATASETS, DatasetSpec, model_label, seed_list
+from mcdl.bench.sources import DATASETS, SPLITS, DatasetSpec, model_label, seed_list
 from mcdl.cli.own_data import SIDE_FILES
 from mcdl.errors import InputError, require
 from mcdl.io.files import check_paths
@@ -34,14 +34,13 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, metavar="DIR", help="default: results, or results-validation with --validation")
     add("--validation", action="store_true", help="score the validation entries; the test part stays closed")
     add("--no-graphs", action="store_true", help="drop the graphs and features")
-    add("--times", action="store_true", help="let models read the entries' times")
     add("--leaderboard", action="store_true", help=LEADERBOARD_HELP)
     add("--wandb", action="store_true", help="log to Weights & Biases")
     add("--checkpoints", action="store_true", help="keep the models, which hold the data; --wandb uploads them")
 
+    add_task_options(parser)
     add = parser.add_argument_group("studies").add_argument
     add("--folds", type=int, metavar="K", help="cross-validate over all entries; each seed is a fold")
-    add("--by-time", action="store_true", help="test and validate on the latest entries")
     add("--fractions", type=float, nargs="+", default=[1.0], metavar="F", help="train on these parts of the entries")
     add("--grid", nargs="+", default=[], metavar="NAME=A,B", help="run every combination of these settings' values")
     add("--ranking", type=int, metavar="K", help="also give precision, recall and NDCG of each row's top K")
@@ -58,6 +57,17 @@ def parser() -> argparse.ArgumentParser:
     add_trainer_options(add)
     add_file_options(parser)
     return parser
+
+
+def add_task_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the task").add_argument
+    add("--times", action="store_true", help="let models read the entries' times")
+    add("--by-time", action="store_true", help="test and validate on the latest entries")
+    add("--split", choices=SPLITS, help="hold out the test and validation entries in this way")
+
+
+def task_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("times", "by_time", "split")}
 
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
@@ -107,7 +117,7 @@ def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
 def main(argv: list[str]) -> int:
     args = parser().parse_args(argv[1:])
     out = args.out or Path("results-validation" if args.validation else "results")
-    split = {"folds": args.folds, "by_time": args.by_time, "times": args.times}
+    split = {"folds": args.folds} | task_options(args)
     models = args.models or ([] if args.predictions else list(DEFAULT_MODELS))
     external = dict(text.split("=", 1) if "=" in text else (Path(text).stem, text) for text in args.predictions)
     require(len(external) == len(args.predictions), "two predictions files have one name; write them as NAME=FILE")

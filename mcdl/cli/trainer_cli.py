@@ -16,7 +16,7 @@ from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import execution
-from mcdl.bench.sources import DATASETS
+from mcdl.bench.sources import DATASETS, DatasetSpec
 from mcdl.cli.optimizers import ChosenOptimizer, require_resumable
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, require
@@ -132,7 +132,8 @@ class CLI(LightningCLI):
         if tracked:
             from mcdl.bench.tracking import upload_checkpoint
 
-            tracked.summary.update({"seconds": time.perf_counter() - start, "steps": model.step_count})
+            summary = {"seconds": time.perf_counter() - start, "steps": model.step_count}
+            tracked.summary.update(summary | self.trainer.loggers[-1].best)  # type: ignore[attr-defined]
             if self.options.upload_checkpoint and kept:
                 upload_checkpoint(tracked, kept[0])
             tracked.finish()
@@ -170,12 +171,13 @@ class CLI(LightningCLI):
             "times": data.given.times is not None,
         }
         trainer = {key: value for key, value in self.given.trainer.items() if isinstance(value, int | float | str)}
-        settings = model.config | {"init_args": model.settings}
-        facts |= tracking.details(settings, trainer, execution.checksum(data.train, data.val))
-        facts |= tracking.flat(data=self.given.data.as_dict().get("init_args", {}))
+        settings, metrics = model.config | {"init_args": model.settings}, Metrics.of(model, data)
+        source = DatasetSpec(facts["dataset"], {"init_args": {}} | self.given.data.as_dict())
+        options, checksum = source.settings() | source.config["init_args"], execution.checksum(data.train, data.val)
+        facts |= tracking.details(settings, metrics.monitor, options, trainer, checksum)
         folder = Path(self.trainer.default_root_dir)
         tracked = tracking.start_model(folder, tracking.connect(folder), self.command, facts)
-        self.trainer.loggers = [*self.trainer.loggers, tracking.FitLogger(tracked, folder, Metrics.of(model, data))]
+        self.trainer.loggers = [*self.trainer.loggers, tracking.FitLogger(tracked, folder, metrics)]
         return tracked
 
 
