@@ -310,7 +310,8 @@ def test_an_outside_method_is_scored_on_the_exported_splits():
         test.assign(prediction=test.value + 0.25).sample(frac=1, random_state=0).to_csv(f"p{seed}.csv", index=False)
     assert mcdl("bench own.Small --seeds 2 --outside theirs=p{seed}.csv") == 0
     table = bench.summary(bench.read("results")).set_index("model")
-    assert table.rmse["theirs"] == pytest.approx(0.25) and table.seeds["theirs"] == 2 and table.low["bias"] > 0
+    assert table.rmse["theirs"] == pytest.approx(0.25) and table.seeds["theirs"] == 2
+    assert table.low["bias"] < table.difference["bias"] == pytest.approx(table.rmse["bias"] - 0.25)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Each split holds out its validation entries in the way that it holds out its test entries."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,8 +62,7 @@ def test_a_test_run_and_a_search_choose_on_the_split_s_own_validation_entries():
     tested, validated = (bench.run("own.Small", "own.Factors", validation=v, split="cold-rows") for v in (False, True))
     np.testing.assert_array_equal(tested.curves[0]["val/rmse"], validated.curves[0]["val/rmse"])
     assert tested.dataset[0] == "own.Small@cold-rows" and tested.unseen[0] == tested.entries[0]
-    with open("own.Factors-own.Small@cold-rows.yaml") as recipe:
-        assert f"{validated.rmse[0]:.5g}" in recipe.readline()
+    assert f"{validated.rmse[0]:.5g}" in Path("own.Factors-own.Small@cold-rows.yaml").read_text()
 
 
 def test_opening_a_benchmark_reads_nothing(monkeypatch):

@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 import torch
 from scipy.io import savemat
+from scipy.sparse import csr_array, save_npz
 
 import mcdl
 from mcdl.bench.quoted import published
 from mcdl.bench.sources import DatasetSpec
-from mcdl.data import Affinity, Coat, Traffic, affinity, pinned
+from mcdl.data import Affinity, Coat, Interactions, Traffic, affinity, pinned
 from mcdl.nn.metrics import Metrics
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MCDL_DATA", str(tmp_path))
-    for name in "coat", "davis", "kiba", "hangzhou", "birmingham":
+    for name in "coat", "davis", "kiba", "hangzhou", "birmingham", "yelp2018":
         (tmp_path / name).mkdir()
     return tmp_path
 
@@ -69,6 +70,14 @@ def test_traffic_has_a_column_for_each_time_and_no_zeros(folder):
     assert data.given.col_labels[[3, 4]].tolist() == ["2019-01-01 06:30:00", "2019-01-02 06:00:00"]
 
 
+def test_interactions_are_one_class_and_keep_their_empty_columns(folder):
+    for part, table in ("train", [[1, 0, 0], [0, 1, 0]]), ("test", [[0, 0, 1], [0, 0, 0]]):
+        save_npz(folder / "yelp2018" / f"{part}.npz", csr_array(table))
+    data = Interactions("yelp2018")
+    assert data.given.one_class and data.given.shape == (2, 3)
+    assert cells(data.given) == {(0, 0): 1, (1, 1): 1} and cells(data.test) == {(0, 2): 1}
+
+
 def test_a_damaged_file_is_named(folder):
     (folder / "birmingham" / "tensor.mat").write_text("<html>")
     with pytest.raises(mcdl.InputError, match=r"tensor\.mat is damaged"):
@@ -99,6 +108,8 @@ def test_each_quoted_metric_is_measured(name):
         ("kiba", (2111, 229), (98_545, 19_709), 0.6797),
         ("hangzhou", (80, 2700), (147_104, 62_659), None),
         ("birmingham", (30, 1386), (21_239, 14_150), None),
+        ("gowalla", (29_858, 40_981), (810_128, 217_242), None),
+        ("yelp2018", (31_668, 38_048), (1_237_259, 324_147), None),
     ],
 )
 def test_the_real_files_have_the_published_splits(name, shape, sizes, mse_of_mean):

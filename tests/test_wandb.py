@@ -104,8 +104,6 @@ def test_every_command_logs_the_same_flat_resolved_keys_and_follows_the_monitor(
     assert configs[0] == configs[1] == configs[2] and configs[0]["model.scaling"] is not None
     expected = {"model.monitor": "pearson", "trainer.max_steps": 30, "trainer.devices": 1, "data.validation": 0.1}
     assert expected.items() <= configs[0].items()
-    summaries = [[run.summary[key] for key in ("steps", "val/pearson")] for run in runs]
-    assert summaries[0] == pytest.approx(summaries[1]) and summaries[0] == pytest.approx(summaries[2])
     assert not any(isinstance(value, dict) for value in configs[0].values())
     assert all(run.ended and run.name == "own.Correlated/own.Factors-0" for run in runs)
     lines = [[line for line in run.history if "val/pearson" in line] for run in runs]
@@ -113,6 +111,10 @@ def test_every_command_logs_the_same_flat_resolved_keys_and_follows_the_monitor(
     following = [own for own in lines if "best/pearson" in own[-1]]
     assert [own[-1]["best/pearson"] for own in following] == [max(x["val/pearson"] for x in own) for own in following]
     assert len(following) == 2
+    for run, own in zip(runs, lines, strict=True):
+        best = max(own, key=lambda line: line["val/pearson"])
+        assert run.summary["val/pearson"] == pytest.approx(best["val/pearson"])
+        assert run.summary["steps"] == best.get("steps", best.get("trainer/global_step"))
 
 
 @pytest.mark.parametrize("trouble", ["not logged in", "cannot be reached"])

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from mcdl import plots
 from mcdl.bench import formats, ledger, tables
-from mcdl.bench.overview import Best, overview
+from mcdl.bench.overview import Best, Overview, overview
 from mcdl.bench.quoted import KINDS
 from mcdl.plots.monitor import Monitor, title
 
@@ -49,7 +49,7 @@ def write_report(
         kinds=KINDS,
         text_columns=formats.TEXT_COLUMNS,
     )
-    every = first, *sections
+    every: list[Overview | tables.Section] = [first, *sections]
     texts = {"report.html": page, "table.md": formats.markdown(every), "table.tex": formats.latex(every)}
     for name, text in texts.items():
         with ledger.writing(Path(out), Path(out, name)) as scratch:

@@ -25,6 +25,7 @@ DATASETS: dict[str, dict[str, Any]] = {
     "coat-disjoint": {"class_path": "mcdl.data.Coat", "init_args": {"disjoint": True}},
     **{name: {"class_path": "mcdl.data.Affinity", "init_args": {"name": name}} for name in ("davis", "kiba")},
     **{name: {"class_path": "mcdl.data.Traffic", "init_args": {"name": name}} for name in ("hangzhou", "birmingham")},
+    **{name: {"class_path": "mcdl.data.Interactions", "init_args": {"name": name}} for name in ("gowalla", "yelp2018")},
 }
 SPLITS = "per-user", "leave-last-out", "cold-rows", "cold-columns"
 CLASS_PATH = r"(\w+\.)+[A-Z_]\w*"

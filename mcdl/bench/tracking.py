@@ -23,7 +23,7 @@ from mcdl.training import default_accelerator
 
 STEP = "trainer/global_step"  # Lightning's name for it
 UPLOAD_SECONDS = 600  # by default wandb waits for ever when the network has gone
-# Every run has these options of the Trainer, and any others that were set, unless they only affect what is shown or kept.
+# Every run has these options of the Trainer, and any others that were set, unless they are about display or files.
 TRAINER = {"devices": 1, "num_nodes": 1, "precision": "32-true", "max_steps": -1, "accumulate_grad_batches": 1}
 DISPLAY = "^(enable_|log|callbacks|default_root_dir|profiler)"
 Mode = Literal["online", "offline", "disabled"]
@@ -91,7 +91,7 @@ def details(
 
 def flat(**sections: Any) -> dict[str, Any]:
     """Keys such as `model.lr`, as on the command line and in a sweep; a member's are `model.members.0.lr`."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in sections.items():
         if isinstance(value, list | tuple) and any(isinstance(item, dict) for item in value):
             value = dict(enumerate(value))

@@ -11,6 +11,7 @@ __getattr__, __dir__, __all__ = exports(
         "EntriesFile": "entries_file",
         "Images": "images",
         "InMemory": "base",
+        "Interactions": "interactions",
         "Kinds": "kinds",
         "Monti": "monti",
         "MovieLens": "movielens",

@@ -27,11 +27,12 @@ class DataModule(LightningDataModule):
 
     Attributes:
         monitor: The metric that selects, tunes and orders tables, unless a model names its own.
+        one_class: The entries are known to be implicit feedback, without reading them.
         overlapping_splits: The published split has test cells that are training cells too, so `mcdl bench` allows it.
     """
 
     monitor: str | None = None
-    overlapping_splits = False
+    one_class = overlapping_splits = False
 
     def __init__(self, validation: float = 0.1, seed: int = 0, graphs: bool = True) -> None:
         super().__init__()

@@ -24,9 +24,10 @@ class Pinned(DataModule):
     files: ClassVar[dict[str, str]]
     name: str
 
-    def read(self, file: str, reader: Callable[[Path], T]) -> T:
-        """`reader` applied to one of `files`, which is downloaded if need be."""
-        path = fetch(f"{self.name}/{PurePosixPath(file).name}", f"{self.url}/{file}", f"sha256:{self.files[file]}")
+    def read(self, file: str, reader: Callable[[Path], T], kept_as: str | None = None) -> T:
+        """`reader` applied to one of `files`, which is downloaded if need be, by default under its own name."""
+        name = f"{self.name}/{kept_as or PurePosixPath(file).name}"
+        path = fetch(name, f"{self.url}/{file}", f"sha256:{self.files[file]}")
         try:
             return reader(path)
         except Exception as error:  # each parser has errors of its own

@@ -75,7 +75,7 @@ def sensitivity(results: pd.DataFrame) -> Figure:
     for row, (key, shown) in zip(rows, panels, strict=True):
         monitor = Monitor.of(shown).name
         for axes, name in zip(row, names, strict=True):
-            _dress(axes, *key, _literal(name), monitor)
+            _dress(axes, key, _literal(name), monitor)
             own = shown[[name in grid["changes"] for grid in shown["grid"]]]
             places = _places(axes, [grid["changes"][name] for grid in own["grid"]])
             labels = [_line_label(run, name) for run in own.itertuples()]
@@ -125,13 +125,14 @@ def _series(figure: Figure, results: pd.DataFrame, x: str, panel: str = "dataset
     models = list(dict.fromkeys(zip(results["model"], results["graphs"], strict=True)))
     for number, (key, shown) in enumerate(panels, 1):
         monitor, axes = Monitor.of(shown), figure.add_subplot(down, across, number, xscale="log")
-        _dress(axes, *key, x, monitor.name)
+        _dress(axes, key, x, monitor.name)
         axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
         for (model, graphs, _), runs in shown.groupby(["model", "graphs", "recipe"], sort=False):
             yield axes, runs, monitor, _style(models.index((model, graphs)), model + " (no graphs)" * (not graphs))
 
 
-def _dress(axes: Axes, dataset: str, part: str, times: bool, x: str, metric: str) -> None:
+def _dress(axes: Axes, panel: Any, x: str, metric: str) -> None:
+    dataset, part, times = panel
     axes.set(xlabel=x, ylabel=_literal(title(metric)))
     axes.set_title(_literal(f"{dataset}{' with times' if times else ''}, {part} entries"), size=10)
     axes.spines[["top", "right"]].set_visible(False)
