@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import mcdl
+from mcdl.models.base.blocks import separate_blocks
 from mcdl.models.bayes.average import AverageProduct
 from mcdl.models.bayes.gibbs import conditional
 from mcdl.nn.sparse import SparseMatrix
@@ -102,3 +103,24 @@ def test_blocks_that_share_nothing_get_the_offsets_and_honest_intervals(graph):
     mean, std = model.predict(test.rows, test.cols, return_std=True)
     assert rmse(model, test) < 1.01 * rmse(mcdl.fit("bias", train), test)
     assert 0.85 < np.mean(abs(mean - test.values.numpy()) < 1.645 * std) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("links", "shared_columns", "separate"),
+    [(1, 0, True), (30, 0, True), (0, 1, True), (150, 0, False), (0, 30, False)],
+)
+def test_blocks_that_share_only_a_few_entries_count_as_separate(links, shared_columns, separate):
+    rng, (i, j) = np.random.default_rng(0), np.indices((400, 900))
+    across = i % 2 != j % 2
+    seen = (rng.random(i.shape) < 0.15) & (~across | (j < shared_columns))
+    seen.flat[rng.choice(np.flatnonzero(across), links, replace=False)] = True
+    blocks = separate_blocks(mcdl.PartialMatrix.from_dense(np.where(seen, 1.0, np.nan)))
+    assert (blocks is not None) == separate
+    if separate:
+        found = blocks[0][:-1, None] != blocks[1][:-1]
+        assert (found.numpy() == across)[:, shared_columns:].all()
+
+
+def test_a_band_is_one_block():
+    i, j = np.indices((300, 300))
+    assert separate_blocks(mcdl.PartialMatrix.from_dense(np.where(abs(i - j) < 8, 1.0, np.nan))) is None

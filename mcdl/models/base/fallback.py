@@ -2,26 +2,22 @@
 
 from functools import cached_property
 
-import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from mcdl.matrix import PartialMatrix
+from mcdl.models.base.blocks import separate_blocks
 from mcdl.nn.biases import Biases
 from mcdl.nn.likelihoods import Gaussian
 from mcdl.nn.scaling import Moments, Scaling
 from mcdl.nn.sparse import SparseMatrix
 
-LEAST_ENTRIES_PER_NODE = 2  # a sparser block cannot support factors, so no model learns much from it
-
 
 class Fallback:
     """The offsets of a training matrix and its separate blocks, each worked out when first needed.
 
-    Blocks are separate if no chain of entries and graph edges joins them. The factors of one can then be rotated
-    without changing the fit, so their products with another block's factors mean nothing.
+    Blocks are separate if no graph edge and hardly any entry joins them. The factors of one can then be rotated
+    with little or no change in the fit, so their products with another block's factors mean nothing.
     """
 
     def __init__(self, matrix: PartialMatrix, scaling: Scaling, device: torch.device) -> None:
@@ -64,17 +60,9 @@ class Fallback:
     @cached_property
     def blocks(self) -> tuple[Tensor, Tensor] | None:
         """Each row's and each column's block, from 1, if there are several. Unseen labels and scraps have 0."""
-        matrix, (m, n) = self.matrix.to("cpu"), self.matrix.shape
-        edges = [torch.stack([matrix.rows, m + matrix.cols]).int()]
-        edges += [(g.edge_index + start).int() for g, start in ((matrix.row_graph, 0), (matrix.col_graph, m)) if g]
-        ends = torch.cat(edges, 1).numpy()
-        count, block = connected_components(coo_array((np.ones(ends.shape[1], bool), ends), (m + n,) * 2), False)
-        large = np.bincount(block[matrix.rows.numpy()], minlength=count) >= LEAST_ENTRIES_PER_NODE * np.bincount(block)
-        if large.sum() < 2:
-            return None
-        numbers = (large.cumsum() * large)[block]
-        rows, cols = (torch.tensor(np.append(side, 0), device=self.device) for side in (numbers[:m], numbers[m:]))
-        return rows, cols
+        with torch.device("cpu"), torch.autocast("cpu", enabled=False):
+            found = separate_blocks(self.matrix.to("cpu"))
+        return found and (found[0].to(self.device), found[1].to(self.device))
 
     def across_blocks(self, rows: Tensor, cols: Tensor) -> Tensor | None:
         """Whether each pair's row and column lie in different blocks; None if the matrix is one block."""
