@@ -68,6 +68,9 @@ def from_format_1(checkpoint: dict[str, Any], cls: Any, allow_import: bool) -> N
             for name in "centre", "scale", "low", "high":
                 state[f"{owner}likelihood.scaler.{name}"] = state.pop(f"{owner}scaler.{name}")
             state[f"{owner}likelihood.scaler.spread"] = state[f"{owner}likelihood.scaler.scale"]
+        # A Gibbs sampler that goes on gives its next sweep the share that it would have had.
+        for owner in [key.removesuffix("average.left") for key in state if key.endswith("average.left")]:
+            state[f"{owner}total_weight"] = state[f"{owner}tau"] * record["step_count"] / 3
 
 
 def _described(

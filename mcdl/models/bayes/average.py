@@ -20,7 +20,7 @@ class AverageProduct(nn.Module):
         self.register_buffer("left", torch.zeros(shape[0], 2 * self.slots * width))
         self.register_buffer("right", torch.zeros(shape[1], 2 * self.slots * width))
 
-    def add(self, u: Tensor, v: Tensor, share: float, count: int) -> None:
+    def add(self, u: Tensor, v: Tensor, share: Tensor | float, count: int) -> None:
         """Give U Vᵀ the weight `share`, and the `count` earlier terms the rest."""
         if count >= 2 * self.slots and count % self.slots == 0:
             self._fold()

@@ -14,7 +14,7 @@ from mcdl.nn.scaling import Moments, Scaler, Scaling
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.nn.spectral import truncated_svd
 
-SWEEPS = 500
+SWEEPS, SMALL = 500, 20_000  # beyond this many entries the posterior narrows, and fewer sweeps are as accurate
 SPARSE = 10  # below this many entries per row and column, heavy tails and many features only add noise
 SAMPLE = 30_000  # values, from which the link is chosen
 USUAL_RANK, MAX_RANK = 32, 256
@@ -39,7 +39,8 @@ def defaults(stats: Stats, link: str | None, scaling: Scaling | None, rank: int 
     width, landmarks, tail = (16, 16, 1000.0) if density < SPARSE else (64, 128, 5.0)
     work = stats.entries * max(1, rank / USUAL_RANK) ** 2
     found = {"link": link, "rank": rank, "width": width, "landmarks": landmarks, "tail": tail}
-    found |= {"noise_shape": 10.0 if worth == 1 else 30.0, "budget": min(SWEEPS, max(100, int(10**9 // work)))}
+    budget = min(SWEEPS, max(100, round(SWEEPS * (SMALL / work) ** (1 / 3))))
+    found |= {"noise_shape": 10.0 if worth == 1 else 30.0, "budget": budget}
     return found | ({"draws": 32, "scaling": "global"} if link == "ordinal" else {"draws": 16})
 
 

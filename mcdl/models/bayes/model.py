@@ -36,8 +36,9 @@ class BayesianFactors(Solver):
 
         x_i ~ N(A_i⁻¹ (P_i μ_i + Σ_j w_ij (z_ij − c_j) d_j), A_i⁻¹),    A_i = P_i + Σ_j w_ij d_j d_jᵀ,
 
-    with d_j = (v_j, 1) and w_ij = τ α_i β_j, and then α, β and τ. The prediction is the posterior mean. Sweeps are
-    weighted by their number squared, so the start fades without a fixed burn-in. Nothing grows with the chain.
+    with d_j = (v_j, 1) and w_ij = τ α_i β_j, and then α, β and τ. The prediction is the posterior mean. It weights
+    each sweep by its precision τ, so the start fades without a fixed burn-in, as fast as the noise demands. A sweep's
+    chance to be kept as a sample follows its number squared. Nothing grows with the chain.
 
     Settings left at None follow the data.
 
@@ -48,7 +49,7 @@ class BayesianFactors(Solver):
         noise_shape: α and β are Gamma with this shape and mean 1, by default 10 or 30. Larger means more equal noise.
         tail: The degrees of freedom of the Student prior on each row and column.
         draws: How many samples are kept for standard deviations and new rows, by default 16 or 32.
-        budget: The number of sweeps. By default 500, and down to 100 on the largest matrices.
+        budget: The number of sweeps. By default 500 up to 20,000 entries, and down to 100 on the largest matrices.
         validate_every: The sweeps between validations.
         patience: Early stopping: the validations without a gain after which `mcdl.fit` gives up. None never does.
         link: "identity" or "ordinal". By default "ordinal" for values in one unit that are skewed, mostly the same, or
@@ -69,6 +70,7 @@ class BayesianFactors(Solver):
     row_noise: Tensor
     col_noise: Tensor
     tau: Tensor
+    total_weight: Tensor
 
     def __init__(
         self,
@@ -108,6 +110,7 @@ class BayesianFactors(Solver):
         self.sides: Any = nn.ModuleList(GibbsSide(side, rank, penalty=0.4 / density) for side in features)
         self.average = AverageProduct(entries.shape, rank + 2)
         self.register_buffer("tau", torch.tensor(2.0))
+        self.register_buffer("total_weight", torch.zeros(()))
         self.register_buffer("row_noise", torch.ones(entries.shape[0]))
         self.register_buffer("col_noise", torch.ones(entries.shape[1]))
         has_graph = (matrix.row_graph or matrix.col_graph) and self.across_blocks == "offsets"
@@ -120,7 +123,7 @@ class BayesianFactors(Solver):
 
     def sweep(self, entries: Entries) -> None:
         step, by_row = self.step_count, self.padded.to(self.device)
-        (rows, cols), share = self.sides, 3 / (step + 3)
+        (rows, cols), share = self.sides, self.tau / self.total_weight.add_(self.tau)
         if self.link == "ordinal":
             weight = self.tau * rows.noise_weight[by_row.rows] * cols.noise_weight[by_row.cols]
             latent = by_row.sample(*offset_factors(rows.x, cols.x)), weight.rsqrt()
@@ -155,7 +158,7 @@ class BayesianFactors(Solver):
         self.average.add(*offset_factors(mean, cols.x), share, step)
         self.row_noise.lerp_(1 / (self.tau * rows.noise_weight), share)
         self.col_noise.lerp_(1 / cols.noise_weight, share)
-        for slot in (torch.rand(self.draws) < share).nonzero()[:, 0].tolist():  # a reservoir with the same weights
+        for slot in (torch.rand(self.draws) < 3 / (step + 3)).nonzero()[:, 0].tolist():  # reservoir sampling
             for name, value in self._draw().items():
                 self.kept.get_buffer(name)[slot] = value
 

@@ -60,7 +60,7 @@ class Ordinal(Gaussian):
     def level_of(self, values: Tensor) -> Tensor:
         return torch.bucketize(values.double(), self.edges)
 
-    def sweep(self, mean: Tensor, std: Tensor, share: float) -> Tensor:
+    def sweep(self, mean: Tensor, std: Tensor, share: Tensor | float) -> Tensor:
         """Update s and c, and draw z for the training entries, whose latent `mean` and `std` are given.
 
         z and c are then standardised together, since the values say nothing of their location and scale.
