@@ -14,6 +14,7 @@ from mcdl.matrix import columns, labels
 from mcdl.matrix.sides import Graph, numbers, read_side
 from mcdl.matrix.sorting import gather_rows, sort_and_merge
 from mcdl.matrix.times import seconds
+from mcdl.matrix.variables import Variables, owners
 
 Duplicates = Literal["error", "last", "mean"]
 
@@ -32,6 +33,8 @@ class PartialMatrix:
         image_shape: (channels, height, width), where each row is an image.
         times: (N,) each entry's time in seconds, or NaN; None where the entries have no times.
         one_class: The entries are implicit feedback, such as clicks: only their positions count, and `values` are ones.
+        variables: For a table of mixed types, each variable's in order: "number", "count", or for a category, the
+            number of its adjacent one-hot columns. Those are observed or missing together.
     """
 
     rows: Tensor
@@ -46,6 +49,7 @@ class PartialMatrix:
     image_shape: tuple[int, ...] | None = None
     times: Tensor | None = None
     one_class: bool = False
+    variables: Variables | None = None
 
     @classmethod
     def from_entries(
@@ -262,9 +266,14 @@ class PartialMatrix:
     def split(self, fraction: float, seed: int = 0) -> tuple["PartialMatrix", "PartialMatrix"]:
         """The rest of the entries, and a random `fraction` of them. The values play no part in the choice."""
         require(0 <= fraction < 1, f"the held-out fraction must be at least 0 and below 1, got {fraction}")
-        held = torch.zeros(len(self), dtype=torch.bool)
-        count = min(round(fraction * len(self)), len(self) - 1)
-        held[np.random.default_rng(seed).choice(len(self), count, replace=False)] = True
+        size, cells = len(self), None
+        if self.variables and size:  # a category's indicators stay together
+            keys = self.rows * self.shape[1] + torch.tensor(owners(self.variables, self.shape[1]))[self.cols]
+            cells = keys.unique_consecutive(return_inverse=True)[1]
+            size = int(cells[-1]) + 1
+        held = torch.zeros(size, dtype=torch.bool)
+        held[np.random.default_rng(seed).choice(size, min(round(fraction * size), size - 1), replace=False)] = True
+        held = held if cells is None else held[cells]
         return self.select(~held), self.select(held)
 
     def without_graphs(self) -> "PartialMatrix":
@@ -298,6 +307,8 @@ class PartialMatrix:
             del state["times"]
         if not self.one_class:
             del state["one_class"]
+        if self.variables is None:
+            del state["variables"]
         for side in "row", "col":
             state[f"{side}s"] = state[f"{side}s"].int()
             state[f"{side}_labels"] = state[f"{side}_labels"].tolist()

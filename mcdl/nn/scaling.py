@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
+from mcdl.matrix.variables import indicators
 
 Scaling = Literal["global", "columns", "rows", "uncentred"]
 
@@ -36,7 +37,8 @@ class Scaler(nn.Module):
     """Zero mean and unit variance over the matrix, each column or each row; or unit mean square with no centring.
 
     It works in float64, so a huge offset costs no accuracy. Empty and unseen columns or rows (index -1) use the whole
-    matrix's figures. A constant one has scale 0, so its prediction is that constant.
+    matrix's figures. A constant one has scale 0, so its prediction is that constant. The indicators of a category
+    are left as 0 and 1 under "columns".
 
     Attributes:
         centre: What is subtracted; `scale` is what the rest is divided by.
@@ -65,6 +67,9 @@ class Scaler(nn.Module):
                 reached = torch.zeros_like(own[k]).index_add_(0, groups, (values == own[k][groups]).double())
                 own[k] = own[k].where(reached > 1, figures[k])
             figures = own.where(~own.isnan(), figures)
+            if scaling == "columns" and matrix.variables:  # standardised, a rare level would be an outlier
+                kept = torch.tensor([*indicators(matrix.variables, size), False], device=values.device)
+                figures = figures.where(~kept, figures.new_tensor([0, 1, 1, 0, 1])[:, None])
         elif scaling == "global":
             constant = figures[3] == figures[4]
             figures[0], figures[1:3] = figures[3].where(constant, figures[0]), figures[1:3] * ~constant
