@@ -285,8 +285,8 @@ def test_rmse_by_degree():
 @pytest.mark.parametrize("k", [3, 25])
 def test_ranking_metrics_follow_their_definitions(k):
     [run] = bench.run("own.Small", "own.Factors", ranking=k, relevant=0.2).to_dict("records")
-    data = bench.dataset("own.Small")
-    model, known, gains = fit("own.Factors", data.given), data.given.to_dense(), 1 / np.log2(np.arange(k) + 2)
+    data = bench.dataset("own.Small", ranking=k, relevant=0.2)
+    model, known, gains = fit("own.Factors", data), data.given.to_dense(), 1 / np.log2(np.arange(k) + 2)
     expected = []
     for row, liked in data.test.to_frame().query("value >= 0.2").groupby("row").col:
         unseen = np.flatnonzero(np.isnan(known[row]))

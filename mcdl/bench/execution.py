@@ -18,15 +18,18 @@ from torchmetrics import Metric
 from mcdl import __version__, recipes, training
 from mcdl.bench import metrics, side_information, store
 from mcdl.bench.digests import code_digest, digest, file_digest, is_library
-from mcdl.bench.external import read_predictions
+from mcdl.bench.external import read_lists, read_predictions
 from mcdl.bench.sources import DatasetSpec
+from mcdl.bench.splits import for_ranker
 from mcdl.data.base import DataModule
 from mcdl.errors import require
 from mcdl.imports import import_class
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer
+from mcdl.models.base.lists import score_lists, to_find, users_of
 from mcdl.models.base.settings import describe, find_class, instantiate
 from mcdl.nn.metrics import Metrics
+from mcdl.nn.ranking import cutoff
 
 PLACEMENT = "accelerator", "devices", "num_nodes", "strategy"
 Progress = Callable[[str], None]
@@ -60,8 +63,6 @@ class Protocol:
     folder: Path
     validation: bool = False
     graphs: bool = True
-    ranking: int | None = None
-    relevant: float | None = None
     checkpoints: bool = False
     trainer: dict[str, Any] = field(default_factory=dict)
 
@@ -81,6 +82,7 @@ class RunSpec:
         recipe: Its `model` and `trainer` sections and the digest of its `code`; or a `file` of predictions.
         origin: A digest of the dataset that is the same for all seeds.
         asked: The metrics that the benchmark's models monitor. Every run is scored by them, so that they compare.
+        cutoffs: Likewise, the values of K of the ranking metrics that they monitor.
         grid: For a variant in a grid: the model's `name`, the variant's `label`, and its `changes`.
     """
 
@@ -91,6 +93,7 @@ class RunSpec:
     seed: int
     protocol: Protocol
     asked: dict[str, Metric] = field(default_factory=dict)
+    cutoffs: tuple[int, ...] = ()
     grid: dict[str, Any] | None = None
 
     def __str__(self) -> str:
@@ -111,7 +114,8 @@ class RunSpec:
         """What is known before the run. `key` covers all that the result depends on."""
         protocol, external = self.protocol, "file" in self.recipe
         trainer = {} if external else self.recipe["trainer"] | protocol.trainer
-        recipe = digest(self.recipe, {key: value for key, value in trainer.items() if key not in PLACEMENT})
+        options = {key: value for key, value in trainer.items() if key not in PLACEMENT}
+        recipe = digest(self.recipe, options, self.dataset.monitor or self.dataset.cutoffs[:1])
         record = self.place | {
             "family": self.dataset.family,
             "fraction": self.dataset.fraction,
@@ -121,30 +125,33 @@ class RunSpec:
             "versions": versions(),
             "grid": self.grid,
         }
-        scoring = protocol.ranking, protocol.relevant, external and file_digest(self.file)
+        scoring = self.dataset.cutoffs, self.cutoffs, external and file_digest(self.file)
         return record | {"key": digest(record | {"files": None}, scoring)}  # a folder may move with its data
 
     def execute(
         self, data: DataModule, identity: store.Record, save: bool, progress: Progress | None = None, **placement: Any
     ) -> store.Record:
         """Do the run, and `save` its record and predictions."""
-        protocol, model = self.protocol, None
+        protocol, model, predictions, lists = self.protocol, None, None, None
         train, scored = protocol.parts(data)
-        self._metrics(data)  # an unusable one is refused before any training
-        found: store.Record
-        if "file" in self.recipe:
-            predictions = read_predictions(self.file, scored)
-            found = {"seconds": None, "side_information": "unknown", "settings": self.recipe, "curves": {}}
-        else:
-            model, predictions, found = self._train(data, identity["trainer"] | placement, progress)
-            if protocol.ranking:
-                found |= metrics.ranking(model, scored, protocol.ranking, protocol.relevant)
+        cutoffs = sorted({*data.cutoffs, *self.cutoffs, *self._metrics(data).cutoffs})  # refuses an unusable metric
+        wanted = to_find(scored, train, data.relevant) if cutoffs else scored
+        found: store.Record = {"seconds": None, "side_information": "unknown", "settings": self.recipe, "curves": {}}
+        if "file" not in self.recipe:
+            model, predictions, found = self._train(data, identity["trainer"] | placement, bool(cutoffs), progress)
+            if cutoffs:
+                start, lists = time.perf_counter(), model.recommend(users_of(wanted), cutoffs[-1])
+                found["seconds"] += time.perf_counter() - start  # a filter does most of its work here
             if protocol.checkpoints:
                 model.save(store.checkpoint_path(protocol.folder, identity))
+        elif data.one_class:
+            lists = read_lists(self.file, wanted, train, cutoffs[-1])
+        else:
+            predictions = read_predictions(self.file, scored)
         record = identity | metrics.breakdown(predictions, scored, train) | found
         record |= {
             "monitor": model and Metrics.of(model, data).monitor,
-            "dataset_monitor": data.monitor and Metrics.of(data).monitor,
+            "dataset_monitor": data.monitor and data.monitor.removeprefix("val/"),
             "data": self.dataset.settings(self.seed, protocol.graphs),
             "training_checksum": checksum(data.train, data.val),
             "read": _summaries(data),
@@ -153,44 +160,50 @@ class RunSpec:
         if record["unseen"]:
             count = f"{record['unseen']:,} of {len(scored):,} {record['part']} entries"
             record["read"].append(f"{self.dataset.label}: {count} have a row or column label unseen in training")
-        scores = metrics.scores(predictions, scored, self._metrics(data, model))
+        scores: store.Record = {"rmse": None, "mae": None, "metrics": {}}
+        if predictions is not None:
+            scores = metrics.scores(predictions, scored, self._metrics(data, model))
+        if lists is not None:
+            scores = _joined(scores, metrics.list_scores(score_lists(lists, wanted, cutoffs)))
         for name in scores["metrics"]:
             require(name not in record, f"a metric cannot be called {name!r}, as a column of results.csv is")
-        record |= scores
-        return store.save(protocol.folder, record, scored.to_frame().assign(prediction=predictions)) if save else record
+        kept = lists if predictions is None else scored.to_frame().assign(prediction=predictions)
+        return store.save(protocol.folder, record | scores, kept) if save else record | scores
 
     def rescore(self, data: DataModule, record: store.Record) -> store.Record:
         """A finished run with the metrics that are asked for now, from its saved predictions."""
         path = store.paths(self.protocol.folder, record)[1]
         predictions = pd.read_csv(path, usecols=["prediction"], dtype=str).astype(float)["prediction"]
         scores = metrics.scores(predictions.to_numpy(), self.protocol.parts(data)[1], self._metrics(data))
-        scores["metrics"] = record["metrics"] | scores["metrics"]
-        return store.save(self.protocol.folder, record | scores)
+        return store.save(self.protocol.folder, _joined(record, scores))
 
     def _metrics(self, data: DataModule, model: Completer | None = None) -> Metrics:
         """Under one name, all runs are scored alike: the dataset's metric wins."""
         own = model.configure_metrics() if model else {}
-        return Metrics(dict(own.items()) | self.asked | dict(data.configure_metrics().items()), data.monitor or "rmse")
+        named = dict(own.items()) | self.asked | dict(data.configure_metrics().items())
+        return Metrics(named, data.monitor or "rmse", one_class=data.one_class)
 
     def _train(
-        self, data: DataModule, trainer: dict[str, Any], progress: Progress | None
-    ) -> tuple[Completer, np.ndarray, store.Record]:
+        self, data: DataModule, trainer: dict[str, Any], ranks: bool, progress: Progress | None
+    ) -> tuple[Completer, np.ndarray | None, store.Record]:
+        """The model, and its predictions for the scored entries unless it only ranks."""
+        model, data = matched(instantiate(self.recipe["model"]), data)
         train, scored = self.protocol.parts(data := side_information.watch(data))
         training.free_finished_fits(train)
-        model = instantiate(self.recipe["model"])
         history = History(Metrics.of(model, data).monitor, progress)
         logged: dict[str, Any] = {"logger": history} | trainer
-        start = time.perf_counter()
+        start, predictions = time.perf_counter(), None
         if self.protocol.validation:
             selection = training.select(model, data, self.seed, **logged)
             seconds, predictions = time.perf_counter() - start, selection.predictions
             model.selection = selection.summary()
-            if (self.protocol.ranking or self.protocol.checkpoints) and model.step_count != selection.step:
+            if (ranks or self.protocol.checkpoints) and model.step_count != selection.step:
                 training.refit(model, train, self.seed, model.selection, **trainer)  # back to the best step
         else:
             training.fit(model, data, self.seed, **logged)
             seconds, times = time.perf_counter() - start, scored.times if self.dataset.times else None
-            predictions = model.estimate(*scored.indices_in(model.matrix), times)
+            if not model.one_class:
+                predictions = model.estimate(*scored.indices_in(model.matrix), times)
         found = {
             "seconds": seconds,
             "steps": model.selection.get("step", model.step_count),
@@ -200,13 +213,24 @@ class RunSpec:
             "settings": model.config | {"init_args": model.settings},
             "curves": history.curves,
         }
-        return model, predictions.cpu().numpy(), found
+        return model, None if predictions is None or model.one_class else predictions.cpu().numpy(), found
 
 
-def asked_metrics(methods: Iterable[dict[str, Any]]) -> dict[str, Metric]:
-    """The models' own metrics, of those that name a `monitor`."""
+def _joined(first: store.Record, second: store.Record) -> store.Record:
+    return first | second | {"metrics": first["metrics"] | second["metrics"]}
+
+
+def matched(model: Completer, data: DataModule) -> tuple[Completer, DataModule]:
+    """The model that is fitted on this data, and the data as it takes it. Under `--ranking`, a ranker meets values."""
+    model = model.for_matrix(data.given)
+    return model, for_ranker(data) if model.one_class and data.cutoffs and not data.one_class else data
+
+
+def asked_metrics(methods: Iterable[dict[str, Any]]) -> tuple[dict[str, Metric], tuple[int, ...]]:
+    """Of the models that name a `monitor`: their own metrics, and the values of K of those that are about lists."""
     models = [model for recipe in methods if (model := instantiate(recipe["model"])).monitor]
-    return {name: metric for model in reversed(models) for name, metric in model.configure_metrics().items()}
+    own = {name: metric for model in reversed(models) for name, metric in model.configure_metrics().items()}
+    return own, tuple(sorted({k for model in models if model.monitor not in own and (k := cutoff(model.monitor))}))
 
 
 def checksum(train: PartialMatrix, scored: PartialMatrix) -> str:
@@ -244,9 +268,10 @@ def _classes(value: Any) -> list[type]:
 
 
 def origin(source: DatasetSpec) -> str:
-    """A digest of a dataset's settings, of the files that they name, and of a user's code."""
+    """A digest of a dataset's settings, of the files that they name, of a user's code, and of what is relevant."""
     cls, settings = source.data_class(), source.config["init_args"]
     files = {key: file_digest(path) for key, path in source.files.items()}
+    settings = settings | ({} if source.relevant is None else {"relevant": float(source.relevant)})
     return digest(cls.__name__, settings | files, cls.__module__.startswith("mcdl.") or code_digest([cls]))
 
 

@@ -56,7 +56,7 @@ class ProgressBar(RunObserver):
                 if line not in self.said:
                     self.said.add(line)
                     self.bar.console.print(Text(for_terminal(line)), soft_wrap=True)
-            monitor = outcome["dataset_monitor"] or outcome["monitor"] or "rmse"
+            monitor = next(filter(outcome["metrics"].get, (outcome["dataset_monitor"], outcome["monitor"], "rmse")))
             news = f"{title(monitor)} {outcome[monitor]:.4f}" + " (from an earlier run)" * outcome.get("reused", False)
         self.bar.console.print(Text(for_terminal(f"{name}: {news}")), soft_wrap=True)
 

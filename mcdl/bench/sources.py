@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOVIELENS = "ml-100k", "ml-1m", "ml-10m", "ml-25m", "ml-32m", "ml-latest-small"
 MONTI = "ml-100k-monti", "flixster", "douban", "yahoo-music", "synthetic-netflix"
+ONE_CLASS = "gowalla", "yelp2018"
 DATASETS: dict[str, dict[str, Any]] = {
     "synthetic": {"class_path": "mcdl.data.Synthetic", "init_args": {}},
     **{name: {"class_path": "mcdl.data.MovieLens", "init_args": {"name": name}} for name in MOVIELENS},
@@ -25,15 +26,22 @@ DATASETS: dict[str, dict[str, Any]] = {
     "coat-disjoint": {"class_path": "mcdl.data.Coat", "init_args": {"disjoint": True}},
     **{name: {"class_path": "mcdl.data.Affinity", "init_args": {"name": name}} for name in ("davis", "kiba")},
     **{name: {"class_path": "mcdl.data.Traffic", "init_args": {"name": name}} for name in ("hangzhou", "birmingham")},
-    **{name: {"class_path": "mcdl.data.Interactions", "init_args": {"name": name}} for name in ("gowalla", "yelp2018")},
+    **{name: {"class_path": "mcdl.data.Interactions", "init_args": {"name": name}} for name in ONE_CLASS},
 }
 SPLITS = "per-user", "leave-last-out", "cold-rows", "cold-columns"
+TASK_OPTIONS = "times", "by_time", "split", "implicit", "ranking", "relevant", "monitor"  # of bench and tune
+# By whether the data is one-class.
+BASELINES = {False: ["mean", "bias"], True: ["popular"]}
+DEFAULT_MODELS = {
+    False: ["mean", "bias", "dae", "srmgcnn", "bayes"],
+    True: ["popular", "itemknn", "ials", "chebycf", "auto"],
+}
 CLASS_PATH = r"(\w+\.)+[A-Z_]\w*"
 
 
 @dataclass(frozen=True)
 class DatasetSpec:
-    """A dataset and the way that it is split.
+    """A dataset, the way that it is split, and the task on it.
 
     Attributes:
         name: What tables call the dataset.
@@ -43,6 +51,10 @@ class DatasetSpec:
         fraction: The part of the training entries to keep.
         times: Let models read the entries' times.
         split: One of `SPLITS`, in place of the standard split.
+        implicit: Take the entries as one-class data. Values that are all equal are taken so anyway.
+        ranking: The values of K at which to score lists. The NDCG at the first one is monitored.
+        relevant: The lowest value that counts as a hit in a list, or with `implicit` as an entry at all.
+        monitor: The metric that selects, tunes and orders tables, in place of the dataset's or the ranking's.
     """
 
     name: str
@@ -52,12 +64,17 @@ class DatasetSpec:
     fraction: float = 1.0
     times: bool = False
     split: str | None = None
+    implicit: bool = False
+    ranking: int | Sequence[int] | None = None
+    relevant: float | None = None
+    monitor: str | None = None
 
     def __post_init__(self) -> None:
         require(self.folds is None or self.folds >= 2, f"folds must be at least 2, got {self.folds}")
         require_choice("split", self.split or SPLITS[0], SPLITS)
         chosen = bool(self.folds) + self.by_time + bool(self.split)
         require(chosen <= 1, "choose one of folds, a split by time and another split, not both")
+        require(all(k >= 1 for k in self.cutoffs), f"a ranking needs at least one column, got {self.ranking}")
         require(0 < self.fraction <= 1, f"a fraction must be above 0 and at most 1, got {self.fraction}")
 
     @classmethod
@@ -85,6 +102,12 @@ class DatasetSpec:
         return cls(_file_label(path, DATASETS), config, **split)
 
     @property
+    def cutoffs(self) -> tuple[int, ...]:
+        if self.ranking is None:
+            return ()
+        return tuple(map(int, self.ranking if isinstance(self.ranking, Iterable) else [self.ranking]))
+
+    @property
     def scheme(self) -> str | None:
         """The kind of split, unless it is the standard one."""
         return f"{self.folds}fold" if self.folds else "time" if self.by_time else self.split
@@ -96,7 +119,10 @@ class DatasetSpec:
     @property
     def family(self) -> str:
         """The name with the kind of split. Only a standard split has the bare name, and so quoted figures."""
-        return "@".join(filter(None, [self.name, self.scheme]))
+        implicit = "implicit" + ("" if self.relevant is None else f"{self.relevant:g}")
+        return "@".join(
+            filter(None, [self.name, implicit * (self.implicit and self.name not in ONE_CLASS), self.scheme])
+        )
 
     @property
     def label(self) -> str:
@@ -152,10 +178,22 @@ class DatasetSpec:
         except TypeError as error:
             raise InputError(f"cannot make the dataset {self.name}: {error}") from None
         vars(data).update(shared)  # for a constructor that does not pass them on
-        changed = self.label != self.name or self.times
-        if changed or not (self.is_shipped or (data.given.times is None and data.val.times is None)):
-            return Resplit(data, self, seed)
+        changed, one_class = self.label != self.name or self.times, self.implicit or data.one_class
+        if not self.is_shipped:
+            one_class |= data.given.is_constant
+            changed |= one_class != data.given.one_class or not (data.given.times is None and data.val.times is None)
+        data = Resplit(data, self, seed) if changed else data
+        self._set_task(data, one_class)
         return data
+
+    def _set_task(self, data: "DataModule", one_class: bool) -> None:
+        from mcdl.nn.metrics import RANKING_MONITOR
+        from mcdl.nn.ranking import cutoff
+
+        usual = RANKING_MONITOR if one_class and not cutoff(data.monitor) else data.monitor
+        data.monitor = self.monitor or (f"ndcg@{self.cutoffs[0]}" if self.cutoffs else usual)
+        data.one_class, data.cutoffs = one_class, (*self.cutoffs, *data.cutoffs, *[20] * one_class)
+        data.relevant = data.relevant if self.relevant is None else self.relevant
 
 
 Dataset = str | os.PathLike[str] | DatasetSpec

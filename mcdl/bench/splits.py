@@ -1,5 +1,6 @@
 """Other splits of a dataset than its standard one, and an export for other people's code."""
 
+import copy
 import filecmp
 import os
 import shutil
@@ -23,6 +24,7 @@ from mcdl.io.files import check_paths, replacing
 from mcdl.io.text import write_csv
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.times import seconds
+from mcdl.models.base.lists import to_find
 
 TEST_SHARES = {"per-user": 0.2}  # as in the papers on ranking; a tenth otherwise
 
@@ -34,6 +36,7 @@ class Resplit(DataModule):
         super().__init__(source.validation, seed, source.graphs)
         self.source, self.spec = source, spec
         self.monitor, self.overlapping_splits = source.monitor, source.overlapping_splits
+        self.one_class, self.cutoffs, self.relevant = source.one_class or spec.implicit, source.cutoffs, source.relevant
         self.summaries: list[str] = []
 
     def configure_metrics(self) -> Any:
@@ -42,10 +45,10 @@ class Resplit(DataModule):
     def splits(self) -> Iterator[PartialMatrix]:
         spec = self.spec
         if not spec.scheme:
-            yield self._shown(self._thinned(self.source.given))
-            yield self._shown(self.source.test)
+            yield self._shown(self._thinned(self._taken(self.source.given)))
+            yield self._shown(self._taken(self.source.test))
             return
-        matrix = _pooled(self.source)
+        matrix = self._taken(_pooled(self.source))
         matrix = self._timed(matrix) if spec.splits_by_times else matrix
         if spec.split:
             held = holdout.SPLITS[spec.split](matrix, TEST_SHARES.get(spec.split, 0.1), self._random(2))
@@ -62,7 +65,10 @@ class Resplit(DataModule):
         if len(drawn) and (spec.split or spec.by_time):
             hold = holdout.SPLITS[spec.split] if spec.split else holdout.latest
             return self.given.select(hold(self._past, len(drawn) / len(self.given), self._random(3)))
-        return self._shown(self.source.val) if not spec.scheme and self.source._has_own_val else drawn
+        return self._shown(self._taken(self.source.val)) if not spec.scheme and self.source._has_own_val else drawn
+
+    def _taken(self, matrix: PartialMatrix) -> PartialMatrix:
+        return matrix.as_one_class(self.spec.relevant) if self.one_class else matrix
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
@@ -105,6 +111,14 @@ class Resplit(DataModule):
         return late
 
 
+def for_ranker(data: DataModule) -> DataModule:
+    """Values as a ranking model takes them: every training entry is an interaction, and the relevant ones validate."""
+    val = to_find(data.val, data.train, data.relevant) if len(data.val) else data.val
+    parts = {"given": data.given, "train": data.train, "final": data.final, "val": val}
+    vars(data := copy.copy(data)).update({name: part.as_one_class(-np.inf) for name, part in parts.items()})
+    return data
+
+
 def require_disjoint(data: DataModule, train: PartialMatrix, scored: PartialMatrix) -> None:
     """Refuse to score cells that are trained on, unless the DataModule says that its published split does so."""
     seen = train.contains(scored)
@@ -145,8 +159,8 @@ def export_splits(
             require(same, f"{target} holds other data; move it, or choose another folder with --out")
         for target, path in files.items():
             check_paths([], [target])
-            with replacing(target) as copy:
-                shutil.copyfile(path, copy)
+            with replacing(target) as new:
+                shutil.copyfile(path, new)
 
 
 def _tables(data: DataModule, validation: bool) -> dict[str, pd.DataFrame]:
@@ -174,7 +188,7 @@ def _pooled(data: DataModule) -> PartialMatrix:
         "duplicates": "last" if data.overlapping_splits else "error",
     }
     matrix = PartialMatrix.from_entries(frame["row"], frame["col"], frame["value"], **options)
-    return replace(matrix, image_shape=parts[0].image_shape)
+    return replace(matrix, image_shape=parts[0].image_shape, one_class=parts[0].one_class)
 
 
 def _side_tables(matrix: PartialMatrix) -> dict[str, Any]:

@@ -26,7 +26,7 @@ RELEASED = [  # results.csv goes on with these, and later columns follow them
 ]
 # How mcdl's files begin, for a folder that has no ledger.
 RECORD_SIGNATURE = r'\{"format": '
-PREDICTIONS_SIGNATURE = r"row,col,value,prediction\n"
+PREDICTIONS_SIGNATURE = r"row,(col,value|rank,col),prediction\n"
 TABLE_SIGNATURE = ",".join([*FIRST, "part", "graphs"])
 Record = dict[str, Any]
 
@@ -55,7 +55,7 @@ def check_place(folder: Path, run: Record) -> None:
     require(ours, f"{record_path} was not written by mcdl; {ledger.ADVICE}")
     if predictions_path.exists():  # one that was cut short is ours, and `vacate` keeps it
         expected = record_path.exists() or ledger.written(folder, predictions_path)
-        ours = predictions_path.stat().st_size <= len(PREDICTIONS_SIGNATURE) or ledger.begins(
+        ours = predictions_path.stat().st_size <= len("row,col,value,prediction\n") or ledger.begins(
             predictions_path, PREDICTIONS_SIGNATURE
         )
         require(expected and ours, f"{predictions_path} was not written by mcdl; {ledger.ADVICE}")

@@ -18,8 +18,8 @@ from pytorch_lightning import Callback, Trainer
 
 from mcdl import training
 from mcdl.bench.digests import digest
-from mcdl.bench.execution import PLACEMENT, checksum, origin, prepared
-from mcdl.bench.sources import Dataset, DatasetSpec
+from mcdl.bench.execution import PLACEMENT, checksum, matched, origin, prepared
+from mcdl.bench.sources import TASK_OPTIONS, Dataset, DatasetSpec
 from mcdl.bench.splits import require_disjoint
 from mcdl.errors import InputError, McdlError, require
 from mcdl.io.files import check_paths, replacing
@@ -41,10 +41,7 @@ def tune(
     graphs: bool = True,
     on_trial: Callable[[optuna.Study, FrozenTrial], None] | None = None,
     times: bool = False,
-    *,
-    by_time: bool = False,
-    split: str | None = None,
-    **trainer: Any,
+    **options: Any,
 ) -> optuna.Study:
     """Search the model's `search_space`, and write the best settings as a recipe after every trial.
 
@@ -61,19 +58,22 @@ def tune(
         graphs: False drops the graphs and features.
         on_trial: Called after each trial. A trial's `user_attrs["settings"]` holds what it changed.
         times: Let the model read the entries' times.
-        by_time: Validate on the latest training entries of a split by time.
-        split: Another split, as for `run`.
-        **trainer: For Lightning's Trainer, on one device.
+        **options: `by_time`, `split`, `implicit`, `ranking`, `relevant` and `monitor`, as for `run`. The rest go to
+            Lightning's Trainer, on one device.
     """
     require(trials >= 1 and (seconds is None or seconds > 0), "the budget of trials and of time must be positive")
     require(Path(out).suffix.lower() in (".yaml", ".yml"), f"a recipe's name must end in .yaml, got {out}")
     journal = Path(out).with_suffix(".trials.jsonl")
     deadline = time.monotonic() + (seconds or math.inf)
-    source = DatasetSpec.named(dataset, times=times, by_time=by_time, split=split)
+    task = {name: options.pop(name) for name in TASK_OPTIONS if name in options}
+    source = DatasetSpec.named(dataset, times=times, **task)
     inputs = [str(name) for name in (dataset, model) if isinstance(name, str) and Path(name).is_file()]
     check_paths([*inputs, *source.files.values()], [out, journal])
     recipe = prepared(model, source.name)
-    start, data, trainer = instantiate(recipe["model"]), source.open(seed, graphs), recipe["trainer"] | trainer
+    start, data = matched(named := instantiate(recipe["model"]), source.open(seed, graphs))
+    if start is not named:  # it chose another model for this data
+        recipe = prepared(start, source.name) | {"model": start.config}
+    trainer = recipe["trainer"] | options
     space, metrics = start.search_space, Metrics.of(start, data)
     for name in space:
         require(name in start.defaults(), f"the search space names {name!r}, which {type(start).__name__} lacks")

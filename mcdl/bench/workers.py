@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from mcdl.bench import store
 from mcdl.bench.execution import PLACEMENT, Progress, RunSpec, checksum
 from mcdl.bench.progress import RunObserver
+from mcdl.bench.sources import DatasetSpec
 from mcdl.bench.splits import require_disjoint
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, McdlError, require
@@ -46,16 +48,30 @@ class Workers:
         require(processes >= 1, f"jobs must be at least 1, got {processes}")
         require(processes == 1 or not self.distributed, "give each run several devices, or do several jobs, not both")
 
+    @cached_property
+    def own(self) -> "_Worker":
+        """This process. The other ranks are launched before any run, so that all agree on which to skip."""
+        if not self.distributed:
+            return _Worker()
+        options: dict[str, Any] = self.placement | {"strategy": "ddp"}
+        with quietly():
+            fabric = Fabric(**options, plugins=cluster.plugins(options))
+            fabric.launch()
+        return _Worker(fabric)
+
+    def is_one_class(self, source: DatasetSpec, seed: int, graphs: bool) -> bool:
+        """A user's data must be read for this. If it cannot be, each of its runs will say why."""
+        if source.implicit or source.is_shipped:
+            return source.implicit or source.data_class().one_class
+        with suppress(Exception):
+            return self.own.data(source, seed, graphs).one_class
+        return False
+
     def do(
         self, runs: list[RunSpec], folder: Path, observers: list[RunObserver]
     ) -> tuple[list[store.Record], dict[str, str]]:
         """The records of the runs that ended well, in the order of `runs`, and the reasons why the others failed."""
-        options: dict[str, Any] = self.placement | {"strategy": "ddp"}
-        with quietly():
-            fabric = Fabric(**options, plugins=cluster.plugins(options)) if self.distributed else None
-            if fabric:
-                fabric.launch()  # before any run, so that all ranks agree on which to skip
-        leads = fabric is None or fabric.is_global_zero
+        leads = self.own.leads
         observers = observers if leads else []
 
         def show(text: str) -> None:
@@ -67,7 +83,7 @@ class Workers:
         try:
             for observer in observers:
                 observer.start(len(runs))
-            for run, outcome in self._pooled(runs) if self.processes > 1 else _in_turn(runs, fabric, show):
+            for run, outcome in self._pooled(runs) if self.processes > 1 else _in_turn(runs, self.own, show):
                 outcomes[str(run)] = outcome
                 if leads and not isinstance(outcome, str) and not outcome.get("reused"):
                     held[store.paths(folder, outcome)[0]] = outcome
@@ -116,7 +132,8 @@ class _Worker:
     def __init__(self, fabric: Fabric | None = None) -> None:
         self.fabric, self.leads = fabric, fabric is None or fabric.is_global_zero
         self.placement: dict[str, Any] = {}
-        self.opened: dict[tuple[str, int], tuple[DataModule, str]] = {}
+        self.opened: dict[tuple[str, int], DataModule] = {}
+        self.contents = ""  # its checksum
 
     def attempt(self, run: RunSpec, progress: Progress | None = None) -> Outcome:
         identity = None
@@ -138,20 +155,22 @@ class _Worker:
             return f"{type(error).__name__}: {error} ({own[-1].filename}, line {own[-1].lineno})"
 
     def open(self, run: RunSpec) -> tuple[DataModule, str]:
-        key = run.dataset.label, run.seed
-        if key not in self.opened:
-            self.opened.clear()
-            data = None
+        data = self.data(run.dataset, run.seed, run.protocol.graphs)
+        if not self.contents:
+            require_disjoint(data, *(parts := run.protocol.parts(data)))
+            self.contents = checksum(*parts)
+        return data, self.contents
+
+    def data(self, source: DatasetSpec, seed: int, graphs: bool) -> DataModule:
+        if (key := (source.label, seed)) not in self.opened:
+            self.opened, self.contents, data = {}, "", None
             if self.fabric:
                 if self.fabric.local_rank == 0:  # one rank per node downloads; all meet its error below
-                    with suppress(McdlError):
-                        data = run.dataset.open(run.seed, run.protocol.graphs)
+                    with suppress(Exception):
+                        data = source.open(seed, graphs)
                         data.prepare_data()
                 self.fabric.barrier()
-            data = data or run.dataset.open(run.seed, run.protocol.graphs)
-            parts = run.protocol.parts(data)
-            require_disjoint(data, *parts)
-            self.opened[key] = data, checksum(*parts)
+            self.opened[key] = data or source.open(seed, graphs)
         return self.opened[key]
 
     def reusable(self, run: RunSpec, data: DataModule, identity: store.Record) -> store.Record | None:
@@ -159,16 +178,13 @@ class _Worker:
         record = store.finished(folder, identity)
         if run.protocol.checkpoints and "model" in run.recipe and not store.checkpoint_path(folder, identity).exists():
             record = None
-        if record and run.asked and self.leads:
+        if record and run.asked and record["rmse"] is not None and self.leads:
             record = run.rescore(data, record)
         record = record and record | {"reused": True}
         return self.fabric.broadcast(record) if self.fabric else record
 
 
-def _in_turn(
-    runs: list[RunSpec], fabric: Fabric | None, show: Callable[[str], None]
-) -> Iterator[tuple[RunSpec, Outcome]]:
-    worker = _Worker(fabric)
+def _in_turn(runs: list[RunSpec], worker: _Worker, show: Callable[[str], None]) -> Iterator[tuple[RunSpec, Outcome]]:
     for run in runs:
         show(str(run))
         yield run, worker.attempt(run, lambda text: show(f"{run}: {text}"))  # noqa: B023

@@ -8,12 +8,11 @@ from typing import Any
 import yaml
 
 from mcdl import recipes
-from mcdl.bench.sources import DATASETS, SPLITS, DatasetSpec, model_label, seed_list
+from mcdl.bench.sources import DATASETS, DEFAULT_MODELS, SPLITS, TASK_OPTIONS, DatasetSpec, model_label, seed_list
 from mcdl.cli.own_data import SIDE_FILES
 from mcdl.errors import InputError, require
 from mcdl.io.files import check_paths
 
-DEFAULT_MODELS = "mean", "bias", "dae", "srmgcnn", "bayes"
 DATASET_HELP = f"a file of entries, a YAML file with a data section, a class path, or one of: {', '.join(DATASETS)}"
 MODEL_HELP = f"a YAML file, a class path, or one of: {', '.join(recipes.names())}"
 LEADERBOARD_HELP = "put the quoted figures and the times into the models × datasets table"
@@ -26,8 +25,9 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("mcdl bench", description=description)
     add = parser.add_argument
     add("datasets", nargs="+", metavar="DATASET", help=DATASET_HELP)
-    add("--models", nargs="+", metavar="NAME", help=f"{MODEL_HELP} (default: {' '.join(DEFAULT_MODELS)})")
-    add("--no-baselines", action="store_true", help="do not add mean and bias")
+    usual = "; for one-class data: ".join(" ".join(names) for names in DEFAULT_MODELS.values())
+    add("--models", nargs="+", metavar="NAME", help=f"{MODEL_HELP} (default: {usual})")
+    add("--no-baselines", action="store_true", help="do not add mean and bias, or popular")
     seeds = parser.add_mutually_exclusive_group().add_argument
     seeds("--seeds", type=int, metavar="N", help="run seeds 0 to N-1 (default: 1, or one per fold)")
     seeds("--seed", type=int, nargs="+", metavar="S", dest="seeds", help="run just these seeds")
@@ -43,8 +43,6 @@ def parser() -> argparse.ArgumentParser:
     add("--folds", type=int, metavar="K", help="cross-validate over all entries; each seed is a fold")
     add("--fractions", type=float, nargs="+", default=[1.0], metavar="F", help="train on these parts of the entries")
     add("--grid", nargs="+", default=[], metavar="NAME=A,B", help="run every combination of these settings' values")
-    add("--ranking", type=int, metavar="K", help="also give precision, recall and NDCG of each row's top K")
-    add("--relevant", type=float, metavar="VALUE", help="the lowest value that is a hit (default: the training mean)")
     pattern = "score another method's row,col,prediction; FILE may hold {dataset} and {seed}"
     add("--predictions", "--outside", nargs="+", default=[], metavar="[NAME=]FILE", help=pattern)
     add("--export-splits", action="store_true", help="write the splits to DIR/splits, and train nothing")
@@ -64,10 +62,15 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
     add("--times", action="store_true", help="let models read the entries' times")
     add("--by-time", action="store_true", help="test and validate on the latest entries")
     add("--split", choices=SPLITS, help="hold out the test and validation entries in this way")
+    add("--implicit", action="store_true", help="take the entries as one-class data: only their positions count")
+    add("--ranking", type=int, nargs="+", metavar="K", help="score each row's top K, and select on NDCG at the first K")
+    relevant = "the lowest value that is a hit (default: the training mean), or with --implicit an entry at all"
+    add("--relevant", type=float, metavar="VALUE", help=relevant)
+    add("--monitor", metavar="METRIC", help="the metric that selects and orders, such as mae or recall@10")
 
 
 def task_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("times", "by_time", "split")}
+    return {name: getattr(args, name) for name in TASK_OPTIONS}
 
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
@@ -118,7 +121,7 @@ def main(argv: list[str]) -> int:
     args = parser().parse_args(argv[1:])
     out = args.out or Path("results-validation" if args.validation else "results")
     split = {"folds": args.folds} | task_options(args)
-    models = args.models or ([] if args.predictions else list(DEFAULT_MODELS))
+    models = args.models or ([] if args.predictions else None)
     external = dict(text.split("=", 1) if "=" in text else (Path(text).stem, text) for text in args.predictions)
     require(len(external) == len(args.predictions), "two predictions files have one name; write them as NAME=FILE")
     for name in args.models or []:
@@ -152,9 +155,8 @@ def main(argv: list[str]) -> int:
     try:
         results = bench.run(
             datasets, models, args.seeds, out, args.validation, not args.no_graphs,
-            baselines=not args.no_baselines, fractions=args.fractions, ranking=args.ranking, relevant=args.relevant,
-            outside=external, checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, grid=grid,
-            **split, **trainer,
+            baselines=not args.no_baselines, fractions=args.fractions, grid=grid, outside=external,
+            checkpoints=args.checkpoints, jobs=args.jobs, watchers=observers, **split, **trainer,
         )  # fmt: skip
     except FailedRuns as error:
         results, failure = error.results, error

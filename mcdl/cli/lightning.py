@@ -30,6 +30,7 @@ def parser(command: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
+    add("--implicit", action="store_true", help="take the entries as one-class data")
     add("--wandb", action="store_true", help="log to Weights & Biases")
     add("--upload_checkpoint", action="store_true", help="with --wandb, upload the best checkpoint; it holds the data")
     add("--allow_import", action="store_true", help="import the module of the model that the checkpoint names")

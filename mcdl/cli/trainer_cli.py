@@ -17,6 +17,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mcdl.bench import execution
 from mcdl.bench.sources import DATASETS, DatasetSpec
+from mcdl.bench.splits import Resplit
 from mcdl.cli.optimizers import ChosenOptimizer, require_resumable
 from mcdl.data.base import DataModule
 from mcdl.errors import InputError, require
@@ -97,8 +98,14 @@ class CLI(LightningCLI):
             logger = fitting and CSVLogger(settings["default_root_dir"] or ".")
         if not (fitting and logger):
             self.save_config_callback = None  # it would write config.yaml in the working folder
-        if fitting and self.model is None:  # it resumes
+        if self.options.implicit:
+            source = DatasetSpec(self.names["dataset"], {}, implicit=True)
+            self.datamodule = Resplit(self.datamodule, source, self.datamodule.seed)  # type: ignore[has-type]
+            self.names["dataset"] = source.label
+        if fitting and self.model is None:  # type: ignore[has-type]  # it resumes
             self.model = load(self.given.ckpt_path, self.options.allow_import).clone()
+        elif fitting and self.model.overrides("for_matrix") and self._may_be_one_class():
+            self.model = self.model.for_matrix(self.datamodule.given)
         wanted = fitting and settings["enable_checkpointing"] is not False
         if wanted and not any(isinstance(callback, Checkpoint) for callback in callbacks):
             if self.datamodule.validation or len(self.datamodule.val):
@@ -109,6 +116,10 @@ class CLI(LightningCLI):
         if settings["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(_Bar())
         return super().instantiate_trainer(logger=logger, callbacks=callbacks, **kwargs)
+
+    def _may_be_one_class(self) -> bool:
+        """Known without reading a benchmark, which under DDP only one rank should download."""
+        return self.datamodule.one_class or self.names["dataset"] not in DATASETS
 
     def fit(self, model: Completer, datamodule: DataModule, ckpt_path: str | None) -> None:
         chosen = {key: self.given[key].as_dict() for key in ("optimizer", "lr_scheduler") if self.given.get(key)}

@@ -27,11 +27,15 @@ class DataModule(LightningDataModule):
 
     Attributes:
         monitor: The metric that selects, tunes and orders tables, unless a model names its own.
+        cutoffs: Where the monitor is a ranking metric, such as "ndcg@10", more values of K at which to log those.
+        relevant: The lowest value that counts as a hit in a ranking. By default the mean of the training values.
         one_class: The entries are known to be implicit feedback, without reading them.
         overlapping_splits: The published split has test cells that are training cells too, so `mcdl bench` allows it.
     """
 
     monitor: str | None = None
+    cutoffs: tuple[int, ...] = ()
+    relevant: float | None = None
     one_class = overlapping_splits = False
 
     def __init__(self, validation: float = 0.1, seed: int = 0, graphs: bool = True) -> None:

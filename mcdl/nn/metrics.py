@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torchmetrics import MeanAbsoluteError, MeanMetric, MeanSquaredError, Metric
+from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
 
 from mcdl.errors import require, require_choice
 from mcdl.nn.ranking import MEASURES, cutoff
 
+RANKING_MONITOR = "ndcg@20"
 LABEL_METRICS = "torchmetrics.classification", "torchmetrics.retrieval"  # their targets must be integers
 # Whether higher is better, where torchmetrics does not say.
 DIRECTIONS = {"PearsonCorrCoef": True, "KendallRankCorrCoef": True, "TweedieDevianceScore": False}
@@ -20,32 +21,49 @@ class Metrics:
 
     Args:
         metrics: Torchmetrics' metrics by name, each with one number as its result.
-        monitor: The name of the one that early stopping, tuning and tables follow.
+        monitor: The name of the one that early stopping, tuning and tables follow. It may also be a metric of lists:
+            "recall@K", "ndcg@K" or "precision@K".
+        cutoffs: If it is one of those, more values of K at which to log them.
+        one_class: There are only lists to score.
 
     Attributes:
+        names: Those of all the metrics.
         higher_is_better: The direction of the monitored metric.
     """
 
-    def __init__(self, metrics: Mapping[str, Metric] | None = None, monitor: str = "rmse") -> None:
+    def __init__(
+        self,
+        metrics: Mapping[str, Metric] | None = None,
+        monitor: str = "rmse",
+        cutoffs: Iterable[int] = (),
+        one_class: bool = False,
+    ) -> None:
         usual = {"rmse": MeanSquaredError(squared=False), "mae": MeanAbsoluteError()}
-        self.metrics = {name: m.clone().set_dtype(torch.float64) for name, m in (usual | dict(metrics or {})).items()}
+        given = {} if one_class else usual | dict(metrics or {})
+        self.metrics = {name: metric.clone().set_dtype(torch.float64) for name, metric in given.items()}
         self.monitor = monitor.removeprefix("val/")
-        require_choice("metric to monitor", self.monitor, self.metrics)
+        own = None if self.monitor in given else cutoff(monitor)
+        choices = ", ".join(f"{name}@K" for name in MEASURES)
+        require(own or not one_class, f"a ranking model monitors {choices}, not {monitor!r}")
+        self.cutoffs = sorted({*cutoffs, own}) if own else []
+        self.names = [*given, *(f"{name}@{k}" for k in self.cutoffs for name in MEASURES)]
+        require_choice("metric to monitor", self.monitor, self.names)
         for metric in self.metrics.values():
             metric.distributed_available_fn = _never
             vars(metric)["higher_is_better"] = DIRECTIONS.get(type(metric).__name__, metric.higher_is_better)
-        self.higher_is_better = self.metrics[self.monitor].higher_is_better
+        self.higher_is_better = True if own else self.metrics[self.monitor].higher_is_better
         require(self.higher_is_better is not None, f"the class of the metric {monitor!r} must set higher_is_better")
 
     @classmethod
-    def of(cls, *owners: Any) -> "Metrics":
-        """From the `configure_metrics` and `monitor` of models and DataModules. An earlier owner's choice wins."""
+    def of(cls, *owners: Any) -> Self:
+        """From the `configure_metrics`, `monitor` and `cutoffs` of models and DataModules. An earlier owner's wins."""
         owners = tuple(owner for owner in owners if hasattr(owner, "configure_metrics"))
-        if owners and getattr(owners[0], "one_class", False) and hasattr(owners[0], "cutoffs"):  # a ranking model
+        cutoffs = [k for owner in owners for k in getattr(owner, "cutoffs", ())]
+        if owners and owners[0].one_class:
             inherited = (owner.monitor for owner in owners if cutoff(owner.monitor))
-            return RankingMetrics(owners[0].cutoffs, owners[0].monitor or next(inherited, "ndcg@20"))
+            return cls(None, owners[0].monitor or next(inherited, RANKING_MONITOR), cutoffs, one_class=True)
         metrics = {name: metric for owner in reversed(owners) for name, metric in owner.configure_metrics().items()}
-        return cls(metrics, next((owner.monitor for owner in owners if owner.monitor), "rmse"))
+        return cls(metrics, next((owner.monitor for owner in owners if owner.monitor), "rmse"), cutoffs)
 
     def update(self, predictions: Tensor, values: Tensor, rows: Tensor) -> None:
         """Add some entries. A retrieval metric groups them by their `rows`."""
@@ -71,17 +89,6 @@ class Metrics:
     def is_better(self, score: float, than: float) -> bool:
         """By the monitored metric."""
         return score > than if self.higher_is_better else score < than
-
-
-class RankingMetrics(Metrics):
-    """The names of a ranking model's metrics: the means over users of `list_metrics`, at each of the `cutoffs`."""
-
-    def __init__(self, cutoffs: Iterable[int] = (20,), monitor: str = "ndcg@20") -> None:
-        own = cutoff(monitor)
-        require(own, f"a ranking model monitors {', '.join(f'{name}@K' for name in MEASURES)}, not {monitor!r}")
-        self.cutoffs = sorted({*cutoffs, own or 1})
-        self.metrics = {f"{name}@{k}": MeanMetric() for k in self.cutoffs for name in MEASURES}
-        self.monitor, self.higher_is_better = monitor.removeprefix("val/"), True
 
 
 def _never() -> bool:

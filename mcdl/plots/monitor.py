@@ -20,4 +20,5 @@ class Monitor(NamedTuple):
 
 def title(metric: str) -> str:
     """A metric's name in a heading: an abbreviation is in capitals."""
-    return metric.upper() if len(metric) <= 4 else metric
+    name, at, _ = metric.partition("@")
+    return metric.upper() if len(name) <= 4 else metric.capitalize() if at else metric

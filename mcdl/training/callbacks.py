@@ -38,7 +38,7 @@ class Selection(Callback):
         if trainer.sanity_checking:
             return
         scoring = next(callback for callback in trainer.callbacks if isinstance(callback, Scoring))
-        scores = {name: float(trainer.callback_metrics[f"val/{name}"]) for name in scoring.metrics.metrics}
+        scores = {name: float(trainer.callback_metrics[f"val/{name}"]) for name in scoring.metrics.names}
         scores, self.monitor = trainer.strategy.broadcast(scores), scoring.metrics.monitor
         self.curve.append([pl_module.step_count, scores[self.monitor]])
         first = not self.scores or math.isnan(self.score) or not pl_module.needs_validation

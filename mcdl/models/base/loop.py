@@ -11,8 +11,11 @@ from torch import Tensor
 
 from mcdl.errors import DivergenceError, require
 from mcdl.matrix import PartialMatrix
+from mcdl.models.base import lists
 from mcdl.models.base.randomness import reseed
 from mcdl.models.base.stats import Stats
+
+VALIDATION_ROWS = 5000  # whose lists a validation scores, unless the model has `validation_rows`
 
 
 def set_up(model: Any, trainer: Any, stage: str) -> None:
@@ -124,8 +127,15 @@ class Scoring(Callback):
         self.predictions.append(outputs)
 
     def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
-        for name, value in self.metrics.compute().items() if self.predictions else ():
-            part = "test" if trainer.testing else "val"
+        if not self.predictions:
+            return
+        part, scores = "test" if trainer.testing else "val", self.metrics.compute()
+        if self.metrics.cutoffs and hasattr(data := trainer.datamodule, "train"):  # type: ignore[attr-defined]
+            wanted = lists.to_find(getattr(data, part), model.matrix, data.relevant)
+            count = None if trainer.testing else getattr(model, "validation_rows", VALIDATION_ROWS)
+            means = lists.evaluate(model, lists.sample_users(wanted, count, data.seed), self.metrics.cutoffs).mean()
+            scores |= dict(zip(means.index, torch.tensor(means.to_numpy(), device=model.device), strict=True))
+        for name, value in scores.items():
             model.log(f"{part}/{name}", value, prog_bar=name == self.metrics.monitor, sync_dist=True)
 
     on_test_start: Any = on_validation_start

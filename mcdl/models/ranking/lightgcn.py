@@ -1,0 +1,81 @@
+"""LightGCN: embeddings that are smoothed on the graph of users and items."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mcdl.errors import require
+from mcdl.matrix import PartialMatrix
+from mcdl.models.base import Stats
+from mcdl.models.ranking.base import Ranker
+from mcdl.nn.sparse import Entries, SparseMatrix
+
+
+class LightGCN(Ranker):
+    """LightGCN (He et al., 2020), equal in values and gradients to PyG's. E (m + n, k) holds users, then items.
+
+        Z = (E + A E + … + A^L E) / (L + 1),   A = [0 R̃; R̃ᵀ 0],   R̃ = D_u^−½ R D_i^−½,   score_ui = z_u·z_i
+
+    The loss is BPR, plus λ ‖e‖² for the user, the item and the negative of each pair. Every step propagates over the
+    whole graph, so the default batches are much larger than the paper's 1,024 pairs, and the learning rate higher.
+    A new user has no embedding of its own, and gets the part of z_u that comes from its items.
+
+    Args:
+        rank: k.
+        layers: L.
+        penalty: λ. The paper's λ is twice this.
+    """
+
+    search_space = {"rank": [64, 128, 256], "layers": (1, 4), "penalty": (1e-5, 3e-3), "lr": (0.005, 0.1)}
+    scale: Tensor
+
+    def __init__(
+        self,
+        rank: int = 64,
+        layers: int = 3,
+        penalty: float = 1e-4,
+        lr: float = 0.03,
+        budget: int = 1000,
+        validate_every: int = 25,
+        patience: int | None = 4,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(lr=lr, budget=budget, validate_every=validate_every, patience=patience, **kwargs)
+        require(min(rank, layers, self.negatives) >= 1, "rank, layers and negatives must be at least 1")
+        require(penalty >= 0, "penalty must not be negative")
+        self.rank, self.layers, self.penalty = rank, layers, penalty
+
+    def defaults_for(self, stats: Stats) -> dict[str, Any]:
+        return {"batch_size": max(4096, stats.entries // 12)}
+
+    def build(self, matrix: PartialMatrix) -> None:
+        size, edges = sum(matrix.shape), torch.stack([matrix.rows, matrix.shape[0] + matrix.cols])
+        edges = torch.cat([edges, edges.flip(0)], 1)
+        self.register_buffer("scale", edges[0].bincount(minlength=size).clamp(min=1).rsqrt(), persistent=False)
+        self.graph = SparseMatrix.from_edges(edges, self.scale[edges].prod(0), size)
+        self.embedding = nn.Parameter(0.1 * torch.randn(size, self.rank))
+
+    def propagate(self, layers: int) -> Tensor:
+        """E + A E + … + A^layers E, by Horner's rule."""
+        total = self.embedding
+        for _ in range(layers):
+            total = self.embedding + self.graph @ total
+        return total
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return (self.propagate(self.layers) / (self.layers + 1)).split(self.matrix.shape)  # type: ignore[return-value]
+
+    def loss(self, batch: Entries) -> Tensor:
+        items = self.matrix.shape[0] + torch.column_stack([batch.cols, batch.negatives])
+        nodes = torch.column_stack([batch.rows, items])
+        z = F.embedding(nodes, self.propagate(self.layers))
+        scores = (z[:, :1] * z[:, 1:]).sum(2) / (self.layers + 1) ** 2
+        sizes = self.embedding.square().sum(1)[nodes].sum(1)
+        return F.softplus(scores[:, 1:] - scores[:, :1]).mean() + self.penalty * sizes.mean()
+
+    def complete_rows(self, entries: SparseMatrix) -> Tensor:
+        sent = self.cached("sent", lambda: self.scale[:, None] * self.propagate(self.layers - 1))
+        users = entries @ sent[self.matrix.shape[0] :] * entries.counts().clamp(min=1).rsqrt()[:, None]
+        return users / (self.layers + 1) @ self.current_factors()[1].T
