@@ -129,14 +129,11 @@ class Ranker(Completer):
             raise DivergenceError(f"{name} diverged: its scores are not finite; try a lower lr")
         if 0 in found.stride() or not found.is_floating_point():
             found = found.float().clone(memory_format=torch.contiguous_format)
-        elif found.untyped_storage().data_ptr() in self._own_storage():
+        elif any(found.untyped_storage() is own.untyped_storage() for own in (*self.parameters(), *self.buffers())):
             found = found.clone()
         if cold.any():
             found[cold] = self.popularity.to(found.dtype)
         return found, seen
-
-    def _own_storage(self) -> set[int]:
-        return {tensor.untyped_storage().data_ptr() for tensor in (*self.parameters(), *self.buffers())}
 
     def top(self, users: Tensor | SparseMatrix, k: int) -> tuple[Tensor, Tensor]:
         """The scores and the indices of the k best unseen items of each user, given as for `scores`.

@@ -54,6 +54,8 @@ class EASE(Ranker, Solver):
         self.register_buffer("weights", torch.zeros(items, items))
 
     def sweep(self, entries: Entries) -> None:
+        if self.step_count:  # the first sweep is exact
+            return
         gram = self.weights
         for items, users in entries.T.blocks(64):
             gram[items] = (entries.T @ users.to_dense().T).T

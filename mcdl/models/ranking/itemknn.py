@@ -57,6 +57,8 @@ class ItemKNN(Ranker, Solver):
         self.register_buffer("similarities", torch.zeros(shape))
 
     def sweep(self, entries: Entries) -> None:
+        if self.step_count:  # the first sweep is exact
+            return
         degrees = entries.T.counts().cpu().clamp(min=1).numpy().astype(np.float32)
         own, theirs = degrees**self.asymmetry, degrees ** (1 - self.asymmetry)
         weighted = _to_scipy(entries.with_values(entries.counts()[entries.rows].float() ** -self.damping))
