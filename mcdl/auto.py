@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcdl.errors import require
-from mcdl.matrix import order
+from mcdl.matrix import PartialMatrix, order
 from mcdl.models.base import Completer
 from mcdl.models.base.stats import Stats
 from mcdl.models.baselines import Bias
 from mcdl.models.bayes import BayesianFactors
 from mcdl.models.gp import GaussianProcess
+from mcdl.models.ranking.learned import LearnedFilter
 from mcdl.refine import Refined
 
 NAMES = "bayes", "bayes (identity link)", "gp", "gp (not folded)", "bias"
@@ -23,6 +24,8 @@ class Auto(Refined):
     It always tries `bayes` and `bias`. Where `bayes` takes its ordinal link, it tries the identity link too. Where the
     columns are ordered and the matrix is neither very sparse nor very large, it tries `gp`, and if the rows have a
     period, also `gp` with the cycles on one path.
+
+    On one-class data, `mcdl.fit` and the commands fit a `LearnedFilter` in its place.
 
     Args:
         members: Those five models, in the order of the names below. Give them to change their settings.
@@ -46,6 +49,9 @@ class Auto(Refined):
         require(len(self.templates) == len(NAMES), f"Auto has {len(NAMES)} members; for others, use Refined")
         require(tried is None or (tried and {*tried} <= {*NAMES}), f"tried must be among {NAMES}, got {tried}")
         self.tried = tried
+
+    def for_matrix(self, matrix: PartialMatrix) -> Completer:
+        return LearnedFilter(monitor=self.monitor) if matrix.one_class else self
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
         sizes, matrix, (bayes, _, gp, *_) = super().defaults_for(stats), stats.matrix, self.templates

@@ -44,7 +44,7 @@ def test_all_ranks_end_with_the_same_predictions(folder, name):
     np.testing.assert_allclose(first[name]["predictions"], second[name]["predictions"], atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["auto", "bayes", "blend", "bias", SHARDED])
+@pytest.mark.parametrize("name", ["auto", "bayes", "blend", "bias", "learned-filter", SHARDED])
 def test_two_ranks_give_the_result_of_one(folder, name):
     alone = ranks.run(name, accelerator="cpu")[1]
     np.testing.assert_allclose(results(folder)[0][name]["predictions"], alone["predictions"], atol=2e-3)

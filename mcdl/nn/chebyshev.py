@@ -1,6 +1,8 @@
 """Chebyshev polynomials of a sparse matrix, applied to a signal."""
 
 import math
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import torch
@@ -32,11 +34,17 @@ def series_length(zoom: float, power: int, tolerance: float = 1e-3) -> int:
     return count
 
 
+def recurrence(operator: Callable[[Tensor], Tensor], x: Tensor) -> Iterator[Tensor]:
+    """T_0(A) x, T_1(A) x and so on without end, where `operator` multiplies by A. Only two terms are kept."""
+    yield x
+    previous, x = x, operator(x)
+    while True:
+        yield x
+        previous, x = x, previous.lerp(operator(x), 2.0)  # 2 A T_k − T_{k−1}, in one pass
+
+
 def _recurrence(matrix: SparseMatrix, x: Tensor, count: int, dim: int) -> Tensor:
-    terms = [x, matrix @ x] if count > 1 else [x]
-    while len(terms) < count:
-        terms.append(terms[-2].lerp(matrix @ terms[-1], 2.0))  # 2 A T_k − T_{k−1}, in one pass
-    return torch.stack(terms, dim)
+    return torch.stack(list(islice(recurrence(matrix.__matmul__, x), count)), dim)
 
 
 class _Terms(torch.autograd.Function):

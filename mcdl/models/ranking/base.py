@@ -118,9 +118,7 @@ class Ranker(Completer):
         """(k, n) scores for row indices, which may be -1, or for the entries of new users; and the users' entries."""
         if isinstance(users, Tensor):
             seen, found = self.entries.take_rows(users), self.score_rows(users.clamp(min=0))
-            reads_sides = self.matrix.row_graph is not None and "graphs" in self.side_information
-            reads_sides |= self.matrix.row_features is not None and "features" in self.side_information
-            cold = users < 0 if reads_sides else seen.counts() == 0
+            cold = (users < 0) | self.cached("unknown", self._unknown_users)[users]
         else:
             seen, found, cold = users, self.complete_rows(users), users.counts() == 0
         name = type(self).__name__
@@ -134,6 +132,13 @@ class Ranker(Completer):
         if cold.any():
             found[cold] = self.popularity.to(found.dtype)
         return found, seen
+
+    def _unknown_users(self) -> Tensor:
+        """(m,) whether a user has no entry, and no edge or features that the model reads."""
+        matrix, unknown = self.matrix, self.entries.to(self.device).counts() == 0
+        if "graphs" in self.side_information and matrix.row_graph is not None:
+            unknown[matrix.row_graph.edge_index[0].to(self.device)] = False
+        return unknown & ("features" not in self.side_information or matrix.row_features is None)
 
     def top(self, users: Tensor | SparseMatrix, k: int) -> tuple[Tensor, Tensor]:
         """The scores and the indices of the k best unseen items of each user, given as for `scores`.
