@@ -1,5 +1,6 @@
 """What `complete`, `recommend` and `impute` share: their options, and the way from files to a fitted model."""
 
+import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from mcdl.io.reader import Reading
 
 SIDE_FILES = ("row_graph", "col_graph", "row_features", "col_features")
+RANK_INSTEAD = "there is no value to predict, so list the best columns for each row with `mcdl recommend`"
 
 
 def whole_number(text: str) -> int:
@@ -21,11 +23,19 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def device(text: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", text):
+        raise ArgumentTypeError(f"{text!r} is not cpu, cuda or cuda:N")
+    return text
+
+
 def add_common(parser: ArgumentParser, model: str) -> None:
     """The options of every command that reads a user's file."""
     parser.add_argument("--out", required=True, metavar="FILE", help=".csv, .tsv, either with .gz, .parquet or .xlsx")
     parser.add_argument("--model", metavar="NAME", help=f"a recipe, a YAML file or a class path (default: {model})")
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N")
+    about = "cpu, cuda or cuda:N (default: cuda if there is a GPU, else cpu)"
+    parser.add_argument("--device", type=device, metavar="NAME", help=about)
     group = parser.add_argument_group("how the file was saved, where that is not found")
     group.add_argument("--encoding", metavar="NAME", help="of all the text files, such as cp1252 (default: UTF-8)")
     group.add_argument("--separator", metavar="CHAR", help="one character, tab or ::")
@@ -35,12 +45,14 @@ def add_common(parser: ArgumentParser, model: str) -> None:
     group.add_argument("--missing", nargs="+", action="extend", default=[], metavar="CODE", help=about)
 
 
-def add_entries(parser: ArgumentParser) -> None:
+def add_entries(parser: ArgumentParser, model: str = "bayes") -> None:
     """The options of the commands that fit a file of entries, or load a model."""
-    about = "a long file of row, column and value; with --load, new rows, which need no retraining"
+    about = "a long file of row, column and any value; with --load, new rows, which need no retraining"
     parser.add_argument("entries", nargs="?", metavar="ENTRIES", help=about)
-    add_common(parser, "bayes")
-    parser.add_argument("--columns", nargs=3, default=(), metavar=("ROW", "COL", "VALUE"), help="by name, or from 1")
+    add_common(parser, model)
+    parser.set_defaults(default_model=model)
+    about = "ROW COL VALUE, by name or from 1; ROW COL for entries with no value"
+    parser.add_argument("--columns", nargs="+", default=[], metavar="NAME", help=about)
     parser.add_argument("--duplicates", choices=("error", "last", "mean"), default="error", help="for a repeated cell")
     for side in "row", "col":
         parser.add_argument(f"--{side}-graph", metavar="FILE", help="source,target[,weight]")
@@ -56,11 +68,14 @@ def check_entries(args: Namespace, *inputs: str | None) -> None:
     """Everything that can be refused without opening a file."""
     if not args.load and str(args.model).endswith(".ckpt"):
         args.load, args.model = args.model, None
+    if not args.entries and len(args.columns) > 2 and (len(args.columns) == 4 or not args.load):
+        args.entries = args.columns.pop()  # the file came after the names
+    require(len(args.columns) in (0, 2, 3), f"--columns takes ROW COL VALUE or ROW COL, got {' '.join(args.columns)}")
     require(args.entries or args.load, "give a file of entries, or a saved model with --load")
     for option in ("model", "save", *SIDE_FILES) if args.load else ():
         require(not getattr(args, option), f"--{option.replace('_', '-')} is for training, and --load does not train")
     require(0 <= args.validation < 1, f"--validation must be at least 0 and below 1, got {args.validation}")
-    args.model = args.model or "bayes"
+    args.model = args.model or args.default_model
     check_files(args, [args.entries, args.load, *inputs, *(getattr(args, name) for name in SIDE_FILES)], args.save)
 
 
@@ -94,28 +109,39 @@ def times_of(reading: "Reading", path: str) -> Any:
 class Inputs:
     """The files of one command. They are all read, and so checked, before `run` trains anything.
 
+    Args:
+        args: The command's options.
+        ranking: The command only ranks, so it takes one-class entries, and takes equal values as such.
+
     Attributes:
         rows: Every row label that will be known; `cols` likewise.
         names: What the entries' header calls its columns.
     """
 
-    def __init__(self, args: Namespace) -> None:
+    def __init__(self, args: Namespace, ranking: bool = False) -> None:
         from mcdl.data.file_set import FileSet
         from mcdl.matrix import labels
 
-        self.args = args
+        self.args, self.ranking = args, ranking
         self.source: FileSet | None = None
         self.model: Any = None
-        if args.entries:
-            side_files = {name: getattr(args, name) for name in SIDE_FILES}
-            self.source = FileSet(args.entries, side_files, names=args.columns, **reading_options(args))
-            say("\n".join(self.source.summaries))
-            self.rows, self.cols = self.source.labels["row"], self.source.labels["col"]
-        self.names = self.source.entries.names if self.source else []
         if args.load:
             from mcdl.models.base import load
 
             self.model = load(args.load, args.allow_import)
+            require(ranking or not self.model.one_class, f"{args.load} ranks one-class data; {RANK_INSTEAD}")
+        if args.entries:
+            side_files = {name: getattr(args, name) for name in SIDE_FILES}
+            implicit = ranking and bool(args.implicit or (self.model and self.model.one_class))
+            options = {"names": args.columns, "implicit": implicit, **reading_options(args)}
+            self.source = FileSet(args.entries, side_files, **options)
+            say("\n".join(self.source.summaries))
+            lack = "found no column for value, since an id or a time is never the value, so the entries are one-class"
+            other = "if they have values, name them with --columns ROW COL VALUE"
+            require(ranking or not self.source.entries.one_class, f"{args.entries}: {lack}; {RANK_INSTEAD}; or {other}")
+            self.rows, self.cols = self.source.labels["row"], self.source.labels["col"]
+        self.names = self.source.entries.names if self.source else []
+        if args.load:
             matrix = self.model.matrix
             say(f"{args.load}: {type(self.model).__name__}, fitted on {matrix!r}")
             if self.source:
@@ -139,22 +165,47 @@ class Inputs:
         from mcdl.cli.serving import Served
 
         if self.model is None:
-            return Served(_fit(args, matrix))
-        served = Served(self.model, matrix)
+            assert matrix is not None
+            if self.ranking and matrix.is_constant and not matrix.one_class:
+                say(f"every value is {float(matrix.values[0]):g}, so the entries are taken as one-class")
+                matrix = matrix.as_one_class()
+            return Served(_fit(args, matrix, args.top if self.ranking else None))
+        served = Served(self.model.to(chosen_device(args)), matrix)
         if matrix is not None:
             note = f"; {served.left_out:,} entries in columns that the model lacks left out" * bool(served.left_out)
             say(f"{len(served.new_labels):,} rows with new entries to fold in{note}")
         return served
 
 
-def _fit(args: Namespace, matrix: Any) -> Any:
-    """Fit, say how far to trust the model, and save it."""
+def chosen_device(args: Namespace) -> Any:
+    """The torch device of `--device`, which must exist."""
+    import torch
+
+    from mcdl.training import default_accelerator
+
+    chosen, count = torch.device(args.device or default_accelerator()), torch.cuda.device_count()
+    require(chosen.type == "cpu" or (chosen.index or 0) < count, f"--device {args.device}: torch finds {count} GPUs")
+    return chosen
+
+
+def _fit(args: Namespace, matrix: Any, top: int | None) -> Any:
+    """Fit, say how far to trust the model, and save it. `top` is the length of the lists, if the command ranks."""
     from mcdl import training
     from mcdl.cli.accuracy import HeldOut
+    from mcdl.cli.recall import HeldOutLists
+    from mcdl.models.base.settings import instantiate
 
-    watched, held_out = sys.stdout.isatty() and not args.out.startswith("/dev/"), HeldOut()
-    options: dict[str, Any] = {"enable_progress_bar": watched, "callbacks": [held_out]}
-    model = training.fit(args.model, matrix, args.seed, args.validation, **options)
+    recipe, place = recipes.read(args.model), chosen_device(args)
+    model = instantiate(recipe["model"]).for_matrix(matrix)
+    require(top or not model.one_class, f"{args.model} ranks one-class data; {RANK_INSTEAD}")
+    if model.one_class:
+        model.cutoffs = [top]
+    held_out = HeldOutLists() if model.one_class else HeldOut()
+    watched = sys.stdout.isatty() and not args.out.startswith("/dev/")
+    options = recipe["trainer"] | {"enable_progress_bar": watched, "callbacks": [held_out]}
+    if args.device:
+        options |= {"accelerator": place.type, "devices": 1 if place.index is None else [place.index]}
+    model = training.fit(model, matrix, args.seed, args.validation, **options).to(place)
     if args.validation:
         say(held_out.report(model, args.model, args.seed))
     if args.save:

@@ -8,7 +8,9 @@ from mcdl.errors import require
 
 def main(argv: list[str]) -> None:
     parser = ArgumentParser("mcdl recommend", description="Write row,rank,col,prediction for the best unseen columns.")
-    own_data.add_entries(parser)
+    own_data.add_entries(parser, "auto")
+    about = "take ratings or counts as one-class: each value but 0 is an interaction (default: if no values differ)"
+    parser.add_argument("--implicit", action="store_true", help=about)
     parser.add_argument("-k", "--top", type=int, default=10, metavar="K", help="columns per row (default: 10)")
     parser.add_argument("--rows", metavar="FILE", help="a list of row labels (default: all)")
     args = parser.parse_args(argv[1:])
@@ -20,7 +22,7 @@ def main(argv: list[str]) -> None:
     from mcdl.io import reader, writer
 
     writer.check(args.out, 0)
-    inputs = own_data.Inputs(args)
+    inputs = own_data.Inputs(args, ranking=True)
     rows = inputs.default_rows
     if args.rows:
         listed = reader.read_rows(args.rows, inputs.rows, encoding=args.encoding)

@@ -26,6 +26,8 @@ class Served:
         self.model, self.left_out = model, 0
         self.newcomers = model.matrix.take_rows(torch.empty(0, dtype=torch.long))
         if later is not None:
+            if later.one_class:
+                model.check_matrix(later)
             cols = later.indices_in(model.matrix)[1]
             require(
                 (cols >= 0).any(), "the new entries are in no column that the model knows; are the columns swapped?"
@@ -36,7 +38,7 @@ class Served:
     def _merge(self, names: pd.Index, rows: torch.Tensor, cols: torch.Tensor, values: torch.Tensor) -> None:
         matrix, width = self.model.matrix, self.model.matrix.shape[1]
         old = matrix.take_rows(torch.tensor(labels.positions(matrix.row_labels, names)))
-        before = pd.Series(old.values.numpy(), (old.rows * width + old.cols).numpy())
+        before = pd.Series(1.0 if self.model.one_class else old.values.numpy(), (old.rows * width + old.cols).numpy())
         after = pd.Series(values.numpy(), (rows * width + cols).numpy())
         changed = torch.tensor((before.reindex(after.index) != after).to_numpy())
         merged = after.combine_first(before).sort_index()

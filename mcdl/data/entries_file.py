@@ -31,6 +31,7 @@ class EntriesFile(DataModule):
         sheet: A workbook's sheet. By default it is the first with a table.
         missing: Codes that stand for a missing value, such as -999.
         times: Give the entries the times in the file's time column.
+        implicit: Take ratings or counts as one-class entries. A file with no column of values is one-class anyway.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class EntriesFile(DataModule):
         sheet: str | None = None,
         missing: list[str | float] | None = None,
         times: bool = False,
+        implicit: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -58,7 +60,7 @@ class EntriesFile(DataModule):
         self.side_files = {"row_graph": row_graph, "col_graph": col_graph}
         self.side_files |= {"row_features": row_features, "col_features": col_features}
         self.options: dict[str, Any] = {"names": columns or (), "encoding": encoding, "separator": separator}
-        self.options |= {"decimal": decimal, "tab": sheet, "missing": missing or ()}
+        self.options |= {"decimal": decimal, "tab": sheet, "missing": missing or (), "implicit": implicit}
 
     @cached_property
     def source(self) -> FileSet:
@@ -73,7 +75,9 @@ class EntriesFile(DataModule):
         matrix = self._matrix(self.source)
         if self.test_path is not None:
             yield matrix
-            yield self._matrix(FileSet(self.test_path, **self.options))
+            test = self._matrix(FileSet(self.test_path, **self.options))
+            require(matrix.is_constant or not test.one_class, f"{self.test_path} has no column of values")
+            yield test
             return
         train, test = matrix.split(self.test_fraction, self.seed)
         yield train

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class FileSet:
     """Reads the files. `side_files` may hold `row_graph`, `col_graph`, `row_features` and `col_features`.
 
-    Options go to `reader.read_entries`. All but `names` and `tab` serve the other files too.
+    Options go to `reader.read_entries`. All but `names`, `implicit` and `tab` serve the other files too.
 
     Attributes:
         labels: For "row" and "col", every label that the files name.
@@ -26,7 +26,7 @@ class FileSet:
     """
 
     def __init__(self, path: PathLike, side_files: dict[str, Any] | None = None, **options: Any) -> None:
-        self.path, self.entries = path, reader.read_entries(path, **options)
+        self.path, self.entries = path, reader.read_entries(path, needs_values=False, **options)
         hints = {name: options.get(name) for name in ("encoding", "separator", "decimal", "missing") if name in options}
         self.summaries = [self.entries.summary]
         self.sides: dict[str, pd.DataFrame] = {}
@@ -62,10 +62,11 @@ class FileSet:
         from mcdl.matrix import PartialMatrix
 
         frame = self.entries.frame
+        values = None if self.entries.one_class else frame["value"]
         options: dict[str, Any] = self.sides | {f"{side}_labels": known for side, known in self.labels.items()}
         try:
             return PartialMatrix.from_entries(
-                frame["row"], frame["col"], frame["value"], duplicates=duplicates, times=times, **options
+                frame["row"], frame["col"], values, duplicates=duplicates, times=times, **options
             )
         except DuplicateError as error:
             first, second = frame.index[list(error.positions)]

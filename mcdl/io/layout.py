@@ -109,7 +109,14 @@ def records(sheet: Sheet, names: Sequence[Any] = (), known: pd.Index | None = No
     else:
         unlike = has_number(second) if strangers else len(first) != 3 or first[2] not in ABSENT
         header = not any(seen) and not has_number(first) and (unlike or any(map(columns.is_usual, first)))
+        header &= len(sheet) < 2 or not any(map(_alike, first, second))
     return _below_header(sheet) if header else sheet
+
+
+def _alike(first: str, second: str) -> bool:
+    """Whether two cells differ only in their digits, as u17 and u5 do, or two dates."""
+    forms = [re.sub(r"\d+", "0", cell) for cell in (first, second)]
+    return "0" in forms[0] and forms[0] == forms[1]
 
 
 def rows(sheet: Sheet) -> Sheet:

@@ -32,43 +32,69 @@ class Reading:
         summary: One line that says what was read, and how.
         names: The header's names for the frame's columns, if there is a header.
         times: If the records have a time, a sheet of that column alone, for `read_times`.
+        one_class: The records are interactions, and each `value` is 1.
     """
 
     frame: pd.DataFrame
     summary: str
     names: list[str] = field(default_factory=list)
     times: Sheet | None = None
+    one_class: bool = False
 
 
-def read_entries(path: PathLike, names: Sequence[Any] = (), **options: Any) -> Reading:
+def read_entries(
+    path: PathLike, names: Sequence[Any] = (), implicit: bool = False, needs_values: bool = True, **options: Any
+) -> Reading:
     """`row`, `col` and `value`, from the columns with these `names` or numbers, which by default are found.
 
-    A line whose value is empty or NA is not an entry, but its labels are kept.
+    A line whose value is empty or NA is not an entry, but its labels are kept. `implicit` entries are one-class, and a
+    value of 0 is no entry either. Unless the caller `needs_values`, a file may have none, and is then one-class.
     """
     with naming(path):
         sheet = layout.records(formats.load(path, **options), names)
-        row, col, value = places = _find(sheet, columns.ENTRY, names, "name them with --columns ROW COL VALUE")
-        if sheet.stored is not None and sheet.stored.dtypes.iloc[value].kind == "b":
-            sheet.cells[value] = pc.replace_substring(
-                pc.replace_substring(sheet.cells[value], "true", "1"), "false", "0"
-            )
+        roles = columns.ENTRY[: len(names)] if names else columns.entry_roles(sheet.sample(), implicit=implicit)
+        roles = columns.ENTRY if needs_values and not implicit else roles
+        advice = "name them with --columns ROW COL VALUE, or ROW COL if the entries have no value"
+        places = _find(sheet, roles if len(sheet.cells) > 1 or needs_values else roles[:2], names, advice)
+        found = dict(zip(roles, places, strict=True))
         try:
-            values = sheet.numbers(value)
-            # A spreadsheet's total is no entry, but a label may happen to be Total.
-            if total := sheet.ends_in_total and bool(np.isclose(np.nansum(values[:-1]), values[-1], rtol=0.01)):
+            values = _values(sheet, found["value"]) if "value" in found else np.ones(len(sheet))
+            if total := sheet.ends_in_total and _is_total(sheet, values if "value" in found else None):
                 sheet, values = sheet[:-1], values[:-1]
-            frame = pd.DataFrame({"row": read_labels(sheet, row), "col": read_labels(sheet, col)}, sheet.lines)
+            frame = pd.DataFrame({side: read_labels(sheet, found[side]) for side in ("row", "col")}, sheet.lines)
         except InputError as error:
             guessed = len(sheet.cells) > 3 and not names and not columns.is_header(sheet.names or [])
             raise InputError(f"{error}{f'; check --columns, or, {columns.WIDE_HINT}' * guessed}") from None
-        given = ~np.isnan(values)
-        require(given.any(), f"it has no entries: every cell in {sheet.title(value)} is empty")
+        one_class, blank, zero = implicit or "value" not in found, np.isnan(values), implicit & (values == 0)
+        given = ~blank & ~zero
+        require(given.any(), f"it has no entries: every cell in {sheet.title(places[-1])} is empty{' or 0' * implicit}")
         shape = " × ".join(f"{len(frame[side].cat.categories):,}" for side in ("row", "col"))
-        summary = _summary(path, sheet, f"{given.sum():,} entries of a {shape} matrix", row=row, col=col, value=value)
-        summary += f"; {(~given).sum():,} cells without a value left out" * (not given.all())
+        kind = "one-class entries" if one_class else "entries"
+        summary = _summary(path, sheet, f"{given.sum():,} {kind} of a {shape} matrix", **found)
+        summary += f"; {blank.sum():,} cells without a value left out" * bool(blank.any())
+        summary += f"; {zero.sum():,} with the value 0 left out" * bool(zero.any())
         summary += "; the last line is a total, and is left out" * total
         header, times = [sheet.names[k] for k in places] if sheet.names else [], _times(sheet, places)
-        return Reading(frame.assign(value=values)[given], summary, header, times and times[given])
+        frame = frame.assign(value=1.0 if one_class else values)[given]
+        return Reading(frame, summary, header, times and times[given], one_class)
+
+
+def _values(sheet: Sheet, column: int) -> np.ndarray:
+    if sheet.stored is not None and sheet.stored.dtypes.iloc[column].kind == "b":
+        sheet.cells[column] = pc.replace_substring(pc.replace_substring(sheet.cells[column], "true", "1"), "false", "0")
+    try:
+        return sheet.numbers(column)
+    except InputError as error:
+        if has_number(cell.as_py() for cell in sheet.cells[column][:200]):
+            raise
+        raise InputError(f"{error}; if each line is an interaction with no value, give --columns ROW COL") from None
+
+
+def _is_total(sheet: Sheet, values: np.ndarray | None) -> bool:
+    """Whether the last record sums the values, or else counts the lines. A label may happen to be Total."""
+    if values is None:
+        return str(len(sheet) - 1) in (cell.replace(",", "") for cell in sheet.record(len(sheet) - 1))
+    return bool(np.isclose(np.nansum(values[:-1]), values[-1], rtol=0.01))
 
 
 def read_pairs(path: PathLike, rows: pd.Index, cols: pd.Index, names: Sequence[str] = (), **options: Any) -> Reading:

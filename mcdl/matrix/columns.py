@@ -70,8 +70,11 @@ def is_header(names: Sequence[Any], roles: Sequence[str] = tuple(NAMES)) -> bool
     return sum(is_usual(name, roles) for name in names) >= 2
 
 
-def entry_roles(sample: pd.DataFrame, given: Sequence[Any] = ()) -> tuple[str, ...]:
-    """The roles in a table of entries. It has no value if, beside two labels, it holds only ids and times."""
+def entry_roles(sample: pd.DataFrame, given: Sequence[Any] = (), implicit: bool = False) -> tuple[str, ...]:
+    """The roles in a table of entries. It has no value if, beside two labels, it holds only ids and times.
+
+    If the entries are known to be `implicit`, it may hold text too.
+    """
     if any(name is not None for name in given[2:]):
         return ENTRY
     try:
@@ -80,7 +83,13 @@ def entry_roles(sample: pd.DataFrame, given: Sequence[Any] = ()) -> tuple[str, .
         return ENTRY
     names = list(sample.columns)
     rest = [k for k, name in enumerate(names) if k not in pair and not _is_index(name, k, names)]
-    return ENTRY[:2] if all(is_id_or_time(sample, k) for k in rest) else ENTRY
+    rest = [k for k in rest if not is_id_or_time(sample, k)]
+    if implicit:
+        flags = {k: sample.iloc[:, k].astype("str").str.lower().isin(["false", "no"]) for k in rest}
+        rest = [k for k in rest if _numbers(sample, k).notna().any() or flags[k].any()]
+    # A column without a name or a cell is what a separator at the end of each line leaves.
+    named = not isinstance(sample.columns, pd.RangeIndex)
+    return ENTRY if any(sample.iloc[:, k].notna().any() or (named and names[k]) for k in rest) else ENTRY[:2]
 
 
 def find(sample: pd.DataFrame, roles: Sequence[str], given: Sequence[Any] = (), advice: str = "") -> list[int]:
