@@ -37,8 +37,8 @@ class Features:
     def __call__(self, signals: Signals, candidates: Tensor, scores: Tensor, valid: Tensor) -> Tensor:
         """(k, c, F) for (k, c) candidates and their first scores. Those that are not `valid` only pad a list."""
         histories, bank = signals.histories, self.bank
-        outputs = [scores, *(part.T.gather(1, candidates) for part in [*signals.terms, *self._votes(histories)])]
-        outputs, sizes = _relative(torch.stack(outputs, 2), valid)
+        raw = [scores, *(part.T.gather(1, candidates) for part in [*signals.terms, *self._votes(histories)])]
+        outputs, sizes = _relative(torch.stack(raw, 2), valid)
         vectors = F.embedding(candidates, bank.eigenvectors)
         bands = _relative(vectors @ (signals.coordinates[:, :, None] * bank.bands), valid)[0]
         counts = histories.counts().clamp(min=1)[:, None].float()

@@ -98,7 +98,7 @@ class LearnedFilter(Ranker):
         validate_every: int = 2000,
         **kwargs: Any,
     ) -> None:
-        steps = {"budget": budget, "batch_size": batch_size, "validate_every": validate_every}
+        steps: dict[str, Any] = {"budget": budget, "batch_size": batch_size, "validate_every": validate_every}
         super().__init__(lr=lr, weight_decay=weight_decay, schedule=schedule, **steps, **kwargs)
         sizes = order, candidates, hidden, lists, 1 if vectors is None else vectors
         require(min(sizes) >= 1, "order, vectors, candidates, hidden and lists must be at least 1")
