@@ -15,6 +15,7 @@ from mcdl.nn.filters import FilterKind
 from mcdl.nn.sparse import Entries
 
 NODES_PER_CHUNK = 2**13  # so that the LSTM's gates stay in a CPU's cache
+MAX_COLD_SHARE = 0.1
 
 
 class SeparableRMGCNN(DiffusionNetwork):
@@ -29,7 +30,8 @@ class SeparableRMGCNN(DiffusionNetwork):
     memory are linear in the nodes, edges and entries.
 
     With cross-fitting, the increment is divided by `steps`, each side has an offset as one more channel, and the
-    network also reads features of the positions of a node's entries.
+    network also reads features of the positions of a node's entries. Where some rows or columns have no entry, each
+    training step makes a few others look the same, so that the network learns a cold start from the graph.
 
     Args:
         dropout: The dropout rate on those position features.
@@ -60,7 +62,8 @@ class SeparableRMGCNN(DiffusionNetwork):
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
-        parts = self.scheme.initial_factors(self), self.scheme.node_features(self), (self.row_side, self.col_side)
+        sides, counts = (self.row_side, self.col_side), (self.entries.counts(), self.entries.T.counts())
+        parts = self.scheme.initial_factors(self), self.scheme.node_features(self), counts, sides
         self.w, self.h = (_Factor(*side, self) for side in zip(*parts, strict=True))
 
     def factors(self) -> tuple[Tensor, Tensor]:
@@ -91,9 +94,10 @@ class _Factor(nn.Module):
     starts: Tensor
     context: Tensor
 
-    def __init__(self, initial: Tensor, context: Tensor, side: GraphSide, model: SeparableRMGCNN) -> None:
+    def __init__(self, initial: Tensor, context: Tensor, counts: Tensor, side: GraphSide, model: SeparableRMGCNN) -> None:
         super().__init__()
         self.steps, self.step_size, self.dropout = model.steps, model.scheme.step_size(model), model.dropout
+        self.cold_share, self.cold_node = min(MAX_COLD_SHARE, float((counts == 0).float().mean())), int(counts.argmin())
         channels = initial.shape[2]
         self.register_buffer("starts", initial)
         self.register_buffer("context", context.T.contiguous())
@@ -109,8 +113,11 @@ class _Factor(nn.Module):
         x = self.starts[fold] * self.gain
         if self.increment is None:
             return [x if self.free is None else x + self.free] * (self.steps + 1)
-        expand, path = side.expansion(), [x]
-        context = F.dropout(self.context, self.dropout, self.training)
+        context = self.context
+        if fold >= 0 and self.cold_share:
+            cold = torch.rand_like(x[:, 0]) < self.cold_share
+            x, context = x[self.cold_node].where(cold[:, None], x), context[:, self.cold_node, None].where(cold, context)
+        expand, path, context = side.expansion(), [x], F.dropout(context, self.dropout, self.training)
         count = 1 + len(x) // NODES_PER_CHUNK * x.is_cpu
         biases = [self.increment.bias(part) for part in context.tensor_split(count, 1)]
         states: Any = [None] * count
