@@ -16,6 +16,8 @@ NAMES = [name for name in mcdl.recipes.names() if not name.endswith("-paper")]
 KNOWN_WAITS = {name: ["alternating.py: _linalg_svd"] for name in ("softimpute", "gmc", "grals")}
 KNOWN_WAITS |= {name: ["bases.py: _local_scalar_dense"] for name in ("rmgcnn-cayley", "srmgcnn-cayley")}
 KNOWN_WAITS |= {"pca": ["pca.py: _linalg_svd"], "gp": ["axes.py: _linalg_eigh", "field.py: _local_scalar_dense"]}
+KNOWN_WAITS |= {"autorec": ["phases.py: index_put_"], "glocal-k": ["phases.py: _local_scalar_dense"]}
+KNOWN_WAITS |= {"igmc": ["igmc.py: _to_copy"]}
 KNOWN_WAITS |= {"ials": ["ials.py: _linalg_eigh"]}
 
 

@@ -11,6 +11,7 @@ from torch_geometric.nn import MessagePassing
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, Schedule
+from mcdl.nn.levels import quantile_levels
 from mcdl.nn.sparse import Entries, pair_products
 
 
@@ -73,10 +74,7 @@ class GCMC(Completer):
         self.dropout, self.hide = dropout, hide
 
     def build(self, matrix: PartialMatrix) -> None:
-        values = matrix.values.unique()
-        if len(values) > self.levels:
-            values = matrix.values.sort().values[torch.arange(self.levels) * (len(matrix) - 1) // (self.levels - 1)]
-        self.register_buffer("values", values := values.unique())
+        self.register_buffer("values", values := quantile_levels(matrix.values, self.levels))
         types, nodes = torch.bucketize(matrix.values, (values[1:] + values[:-1]) / 2), sum(matrix.shape)
         ends = torch.stack([matrix.rows, matrix.shape[0] + matrix.cols])
         ends = torch.cat([ends, ends.flip(0)], 1)

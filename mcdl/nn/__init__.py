@@ -11,9 +11,11 @@ __getattr__, __dir__, __all__ = exports(
         "Entries": "sparse",
         "GraphFilter": "filters",
         "Gaussian": "likelihoods",
+        "Levels": "levels",
         "Likelihood": "likelihoods",
         "MultiGraphFourier": "multigraph",
         "SparseMatrix": "sparse",
         "make_filter": "filters",
+        "regress_rows": "fold_in",
     },
 )
