@@ -15,6 +15,7 @@ nav:
       - auto.md
       - models.md
       - autoencoders.md
+      - baselines.md
       - geometric.md
       - solvers.md
       - tables.md
@@ -22,6 +23,7 @@ nav:
   - Research:
       - benchmarking.md
       - new-model.md
+      - extending.md
       - tuning.md
       - wandb.md
   - api.md

@@ -213,3 +213,18 @@ def test_the_fused_and_the_plain_increment_equal_stock_layers(nodes, context, dt
         outputs.append(torch.stack([change, layer.output(theirs[0]).tanh()]))
     found, expected = (with_gradients(y, [inputs, *layer.parameters()]) for y in torch.cat(outputs, 1))
     torch.testing.assert_close(found, expected, **({"atol": 1e-3, "rtol": 1e-3} if dtype == torch.float32 else {}))
+
+
+@pytest.mark.parametrize("step", [FusedStep.apply, plain_step])
+def test_the_sigmoid_cell_follows_its_equations(step, monkeypatch):
+    monkeypatch.setattr(FusedStep, "apply", step)
+    layer, inputs = Increment(6, 8, 3, cell="sigmoid").double(), torch.randn(3, 7, 6).double().requires_grad_()
+    constant, by_features, by_hidden = layer.lstm.split([1, 8, 8], 1)
+    state, h, c, outputs = None, torch.zeros(7, 8).double(), 0, []
+    for x in inputs:
+        change, state = layer(x, layer.bias(), state)
+        features = (x @ layer.convolution.T + layer.offsets.T).relu()
+        i, o, g, f = (features @ by_features.T + h @ by_hidden.T + constant.T).sigmoid().chunk(4, 1)
+        h = o * (c := f * c + i * g).sigmoid()
+        outputs.append(torch.stack([change, layer.output(c).tanh()]))
+    torch.testing.assert_close(*(with_gradients(y, [inputs, *layer.parameters()]) for y in torch.cat(outputs, 1)))

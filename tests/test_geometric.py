@@ -15,7 +15,7 @@ from mcdl.models import MGCNN, RMGCNN, SeparableRMGCNN
 from mcdl.models.base.settings import instantiate
 from mcdl.models.geometric.initialization import cross_fitted, joined
 from mcdl.nn.sparse import SparseMatrix
-from mcdl.testing import CompleterContract, predictions, ratings, rmse
+from mcdl.testing import CompleterContract, against_averages, predictions, ratings, rmse
 
 SMALL = {"rank": 3, "steps": 2, "order": 3, "features": 8, "folds": 3, "budget": 20}
 RECIPES = [name for name in recipes.names() if name.split("-")[0] in ("mgcnn", "rmgcnn", "srmgcnn")]
@@ -34,6 +34,11 @@ class TestSeparableCayley(CompleterContract):
 class TestSeparableAsPublished(CompleterContract):
     def model(self):
         return SeparableRMGCNN(start="half", smoothness=1e-6, **SMALL | {"budget": 150, "features": 16})
+
+
+class TestSeparableAsInTheNotebooks(CompleterContract):
+    def model(self):
+        return SeparableRMGCNN(start="paper", cell="sigmoid", smoothness=1e-9, **SMALL | {"budget": 150})
 
 
 class TestFull(CompleterContract):
@@ -89,6 +94,25 @@ def test_the_last_diffusion_step_is_the_prediction(model):
     np.testing.assert_allclose(model.diffusion(["user7", "user2"], [5]), matrices[:, [7, 2], 5:6], atol=1e-5)
     with pytest.raises(InputError, match="label"):
         model.diffusion(["nobody"])
+
+
+def test_the_papers_loss_is_that_of_the_whole_rescaled_matrix(monkeypatch):
+    monkeypatch.setattr("mcdl.models.geometric.schemes.CELLS_PER_BLOCK", 500)
+    model = SeparableRMGCNN(start="paper", cell="sigmoid", smoothness=1e-4, **SMALL)
+    model.attach(ratings()[0], 0)
+    (w, h), entries = model._trajectory(-1)[-1], model.entries
+    x, (low, high) = w @ h.T, entries.values.aminmax()
+    rescaled = low + (high - low) * (x - x.min()) / (x.max() - x.min())
+    rows, cols = (side.laplacian.to_dense() for side in (model.row_side, model.col_side))
+    expected = (rescaled[entries.rows, entries.cols] - entries.values).square().mean()
+    expected = expected + 1e-4 * ((x.T @ rows @ x).trace() + (x @ cols @ x.T).trace())
+    found, trained = model.loss(entries), [p for p in model.parameters() if p.requires_grad]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, trained) for y in (found, expected)), atol=1e-4, rtol=1e-3)
+
+
+def test_new_rows_with_features_do_not_lose_to_the_offsets():
+    assert not against_averages("srmgcnn", "new-rows")[1]
 
 
 def test_recomputing_and_chunking_change_no_gradient(monkeypatch):

@@ -54,7 +54,7 @@ def test_a_new_data_module_is_benchmarked(follow):
 
 def run_code(page):
     """Run a page's untitled code blocks in order, and return the names that they leave."""
-    names = {"__name__": Path(page).stem, "mcdl": mcdl}
+    names = {"__name__": "__main__", "mcdl": mcdl}
     for code in re.findall(r"```python\n(.+?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(code, names)
     return names
@@ -67,6 +67,7 @@ def run_code(page):
         ("new-model.md", "min(m.selection['auroc'] for m in (logistic, sampled, alternated)) > 0.85"),
         ("autoencoders.md", "codes.shape == (178, 2)"),
         ("geometric.md", "len(model.diffusion()) == model.steps + 1"),
+        ("extending.md", "folded.shape == (1, 50) and draws.shape == (200, 3) and robust.steps == 4"),
         ("solvers.md", "model.predict(1, [0, 1, 2]).round(2).tolist() == [1, 2, 3]"),
         ("tables.md", "codes.shape == (178, 3) and filled.notna().all(axis=None)"),
         ("images.md", "model.encode(pixels[:2]).shape == (2, 64)"),

@@ -1,7 +1,7 @@
 """The multi-graph CNNs that work on the whole m × n matrix."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import psutil
 import torch
@@ -13,15 +13,15 @@ from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork
 from mcdl.models.geometric.increment import Increment
-from mcdl.models.geometric.lstm import State
 from mcdl.nn.bases import CayleyBasis, Expansion
 from mcdl.nn.chebyshev import series_length
-from mcdl.nn.filters import FilterKind, make_basis
+from mcdl.nn.filters import Filter, FilterKind, make_basis
 from mcdl.nn.multigraph import multigraph_terms
 from mcdl.nn.sparse import Entries
 
 CELLS_PER_CHUNK = 2**13
 MAX_KEPT_CHUNKS = 16
+MESSAGES_PER_NODE = 40  # that a PyG convolution keeps for its gradient, on a graph of about ten neighbours
 
 
 class RMGCNN(DiffusionNetwork):
@@ -52,7 +52,7 @@ class RMGCNN(DiffusionNetwork):
         steps: int = 10,
         order: int = 5,
         features: int = 32,
-        filter: FilterKind = "chebyshev",
+        filter: Filter = "chebyshev",
         max_gib: float = 8.0,
         **kwargs: Any,
     ) -> None:
@@ -65,6 +65,8 @@ class RMGCNN(DiffusionNetwork):
         saved = basis.terms  # for each signal that the second of the two filters takes
         if isinstance(basis, CayleyBasis):
             saved += self.order * basis.iterations if basis.solver == "jacobi" else series_length(2, self.order - 1)
+        elif self.filter not in get_args(FilterKind):
+            saved *= MESSAGES_PER_NODE
         state = 2 * self.features * self.recurrent + 8
         step = saved * (basis.terms + 1) * self.scheme.channels + state
         if not cpu or cells <= MAX_KEPT_CHUNKS * CELLS_PER_CHUNK:
@@ -92,7 +94,7 @@ class RMGCNN(DiffusionNetwork):
         self.scheme.build_matrix(self)
         if self.steps:
             terms = self.row_side.basis.terms * self.col_side.basis.terms * self.scheme.channels
-            self.increment = Increment(terms, self.features, 1, recurrent=self.recurrent)
+            self.increment = Increment(terms, self.features, 1, cell=self.cell if self.recurrent else None)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """X and an identity, so that the base computes X only once for any number of predictions."""
@@ -116,20 +118,18 @@ class RMGCNN(DiffusionNetwork):
         with torch.autocast(self.device.type, enabled=False):
             x, signal = self.scheme.initial_matrix(self, fold)
             path, expansions = [x], (self.row_side.expansion(), self.col_side.expansion())
-            states: list[State | None] = []
+            states: list[Any] = []
             for _ in range(self.steps):
                 change, states = _call(self.recompute, self._step, signal(x), states, *expansions)
                 path.append(x := torch.add(x, change, alpha=self.scheme.step_size(self)))
         return path
 
-    def _step(
-        self, signal: Tensor, states: list[State | None], rows: Expansion, cols: Expansion
-    ) -> tuple[Tensor, list[State | None]]:
+    def _step(self, signal: Tensor, states: list[Any], rows: Expansion, cols: Expansion) -> tuple[Tensor, list[Any]]:
         """The change of X, and the LSTM's next states. On a CPU it takes as many rows at a time as fit the cache."""
         _, m, n = signal.shape
         chunks = multigraph_terms(signal, rows, cols).split(max(1, CELLS_PER_CHUNK // n) if signal.is_cpu else m)
 
-        def increment(chunk: Tensor, state: State | None) -> tuple[Tensor, State | None]:
+        def increment(chunk: Tensor, state: Any) -> tuple[Tensor, Any]:
             return self.increment(chunk.movedim(0, 3).reshape(-1, len(chunk) * n).T, self.increment.bias(), state)
 
         pairs = zip(chunks, states or [None] * len(chunks), strict=True)
@@ -147,6 +147,7 @@ class MGCNN(RMGCNN):
     Args:
         steps: 1, or 0 to keep only the initialisation.
         features: The width of the convolution.
+        cell: Not used.
     """
 
     recurrent = False
@@ -160,5 +161,5 @@ class MGCNN(RMGCNN):
 def _call(recompute: bool, function: Callable[..., Any], *args: Any) -> Any:
     """With `recompute`, keep only the arguments for the backward pass, which then runs the function again."""
     if recompute and torch.is_grad_enabled():
-        return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
+        return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=True)  # a layer may have dropout
     return function(*args)

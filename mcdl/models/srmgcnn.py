@@ -11,7 +11,7 @@ from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.geometric import DiffusionNetwork, GraphSide
 from mcdl.models.geometric.increment import Increment
-from mcdl.nn.filters import FilterKind
+from mcdl.nn.filters import Filter
 from mcdl.nn.sparse import Entries
 
 NODES_PER_CHUNK = 2**13  # so that the LSTM's gates stay in a CPU's cache
@@ -27,7 +27,8 @@ class SeparableRMGCNN(DiffusionNetwork):
         W ← W + tanh(Linear(LSTM(ReLU(Σ_j f_j(L_r) W Θ_j))))
 
     AdamW minimises the mean squared error of the last W Hᵀ, plus `smoothness` · (tr WᵀL_r W + tr HᵀL_c H). Time and
-    memory are linear in the nodes, edges and entries.
+    memory are linear in the nodes, edges and entries. With `start="paper"`, the energies are those of X, and the
+    rescaling looks at all its cells.
 
     With cross-fitting, the increment is divided by `steps`, each side has an offset as one more channel, and the
     network also reads features of the positions of a node's entries. Where some rows or columns have no entry, each
@@ -52,13 +53,17 @@ class SeparableRMGCNN(DiffusionNetwork):
         steps: int = 10,
         order: int = 5,
         features: int = 32,
-        filter: FilterKind = "chebyshev",
+        filter: Filter = "chebyshev",
         dropout: float = 0.3,
         **kwargs: Any,
     ) -> None:
         super().__init__(rank, steps, order, features, filter, **kwargs)
         require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, got {dropout}")
         self.dropout = dropout
+
+    @property
+    def filter_channels(self) -> int:
+        return self.rank + self.scheme.offset_channels
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
@@ -74,7 +79,7 @@ class SeparableRMGCNN(DiffusionNetwork):
         w, h = self._trajectory(fold)[-1]
         loss = self.scheme.factor_loss(w, h, targets)
         if self.smoothness:
-            loss = loss + self.smoothness * (self.row_side.energy(w) + self.col_side.energy(h))
+            loss = loss + self.smoothness * self.scheme.factor_energy(self, w, h)
         return loss
 
     def matrices(self, rows: Tensor, cols: Tensor) -> Iterator[Tensor]:
@@ -94,19 +99,22 @@ class _Factor(nn.Module):
     starts: Tensor
     context: Tensor
 
-    def __init__(self, initial: Tensor, context: Tensor, counts: Tensor, side: GraphSide, model: SeparableRMGCNN) -> None:
+    def __init__(
+        self, initial: Tensor, context: Tensor, counts: Tensor, side: GraphSide, model: SeparableRMGCNN
+    ) -> None:
         super().__init__()
         self.steps, self.step_size, self.dropout = model.steps, model.scheme.step_size(model), model.dropout
         self.cold_share, self.cold_node = min(MAX_COLD_SHARE, float((counts == 0).float().mean())), int(counts.argmin())
         channels = initial.shape[2]
         self.register_buffer("starts", initial)
         self.register_buffer("context", context.T.contiguous())
-        self.gain = nn.Parameter(torch.ones(channels))
+        self.gain = nn.Parameter(torch.ones(channels), requires_grad=model.scheme.learns_gain)
         self.free, self.increment = None, None
         if model.scheme.learns_factors_without_graph and not side.has_edges:
             self.free = nn.Parameter(torch.zeros_like(initial[0]))
         elif self.steps:
-            self.increment = Increment(side.basis.terms * channels, model.features, channels, context.shape[1])
+            terms = side.basis.terms * channels
+            self.increment = Increment(terms, model.features, channels, context.shape[1], model.cell)
 
     def forward(self, side: GraphSide, fold: int) -> list[Tensor]:
         """The factor initially and after each step."""
@@ -116,7 +124,10 @@ class _Factor(nn.Module):
         context = self.context
         if fold >= 0 and self.cold_share:
             cold = torch.rand_like(x[:, 0]) < self.cold_share
-            x, context = x[self.cold_node].where(cold[:, None], x), context[:, self.cold_node, None].where(cold, context)
+            x, context = (
+                x[self.cold_node].where(cold[:, None], x),
+                context[:, self.cold_node, None].where(cold, context),
+            )
         expand, path, context = side.expansion(), [x], F.dropout(context, self.dropout, self.training)
         count = 1 + len(x) // NODES_PER_CHUNK * x.is_cpu
         biases = [self.increment.bias(part) for part in context.tensor_split(count, 1)]

@@ -84,6 +84,10 @@ class Basis(nn.Module):
         """The map from x to all f_j(L) x. It may be applied many times, until the parameters change."""
         raise NotImplementedError
 
+    def isolated(self, x: Tensor) -> Tensor:
+        """(n, terms, c) for nodes that have no edges. Each is an eigenvector, with eigenvalue 1 if L is normalised."""
+        return self.response(x.new_full((1,), self.normalized)) * x[:, None]
+
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         return self.on(edge_index, edge_weight, len(x), x.dtype)(x)
 

@@ -4,10 +4,11 @@ from typing import Any, Literal, get_args
 
 from torch import Tensor, nn
 
-from mcdl.errors import require, require_choice
+from mcdl.errors import require
 from mcdl.nn.bases import Basis, CayleyBasis, ChebyshevBasis
 
 FilterKind = Literal["chebyshev", "cayley", "cayley-exact", "cayley-jacobi"]
+Filter = type[nn.Module] | str
 
 
 class GraphFilter(nn.Module):
@@ -38,6 +39,10 @@ class GraphFilter(nn.Module):
         """(out_channels, in_channels, k) the gain at k eigenvalues, on a Laplacian whose spectrum ends at `bound`."""
         return self.coefficients.mT @ self.basis.response(eigenvalues, bound)
 
+    def isolated(self, x: Tensor) -> Tensor:
+        """The output for nodes x (n, in_channels) that have no edges."""
+        return self.linear(self.basis.isolated(x).flatten(1))
+
     def reset_parameters(self) -> None:
         self.linear.reset_parameters()
 
@@ -58,13 +63,16 @@ class CayleyFilter(GraphFilter):
         super().__init__(CayleyBasis(order, **options), in_channels, out_channels, bias)
 
 
-def make_basis(kind: str, order: int) -> Basis:
-    """The basis that a model's `filter` setting names."""
-    require_choice("filter", kind, get_args(FilterKind))
-    solver: Any = kind.partition("-")[2] or "series"
+def make_basis(kind: Filter, order: int, channels: int = 1) -> Basis:
+    """The basis that a model's `filter` setting names, for signals of that many channels."""
+    if kind not in get_args(FilterKind):
+        from mcdl.nn.convolutions import ConvolutionBasis  # PyG takes a second to import
+
+        return ConvolutionBasis(kind, order, channels)
+    solver: Any = str(kind).partition("-")[2] or "series"
     return ChebyshevBasis(order) if kind == "chebyshev" else CayleyBasis(order, solver=solver)
 
 
-def make_filter(kind: str, in_channels: int, out_channels: int, order: int) -> GraphFilter:
-    """The filter that a model's `filter` setting names."""
-    return GraphFilter(make_basis(kind, order), in_channels, out_channels)
+def make_filter(kind: Filter, in_channels: int, out_channels: int, order: int) -> GraphFilter:
+    """The filter that a model's `filter` setting names: a spectral one, or a PyG convolution by class or by name."""
+    return GraphFilter(make_basis(kind, order, in_channels), in_channels, out_channels)

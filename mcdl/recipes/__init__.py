@@ -1,6 +1,7 @@
 """Recipes: a model class, its settings and the Trainer's, in LightningCLI's YAML. Reading one needs no torch.
 
 Beside `model` and `trainer`, a file may have `benchmarks`: for a dataset's name, the `init_args` that differ there.
+With `extends`, the name of a recipe that ships with mcdl, it starts from that recipe and lists only what it changes.
 """
 
 import re
@@ -9,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from mcdl.errors import InputError, require
+from mcdl.errors import InputError, require, require_choice
 
 FOLDER = Path(__file__).parent
 
@@ -29,12 +30,31 @@ def names() -> list[str]:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """All the sections of a YAML file."""
+    """All the sections of a YAML file, with those of the recipe that it extends."""
     try:
         sections = yaml.load(path.read_bytes(), _Loader)
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    return sections if isinstance(sections, dict) else {}
+    if not isinstance(sections, dict):
+        return {}
+    if "extends" not in sections:
+        return sections
+    require_choice("recipe to extend", parent := sections.pop("extends"), names())
+    model = sections.get("model") or {}
+    sections["model"] = model = {"class_path": model} if isinstance(model, str) else model
+    require(isinstance(model, dict), f"in {path}, model must be a class path, or have class_path or init_args")
+    inherited: dict[str, Any] = {"benchmarks": {}} | load(FOLDER / f"{parent}.yaml")
+    for dataset, settings in inherited["benchmarks"].items():  # the file's own settings hold on every dataset
+        inherited["benchmarks"][dataset] = {
+            k: v for k, v in settings.items() if k not in (model.get("init_args") or {})
+        }
+    return _merged(inherited, sections)
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
 
 
 def read(name: str, dataset: str | None = None) -> dict[str, Any]:

@@ -1,16 +1,17 @@
-# sRMGCNN as in Monti, Bronstein and Bresson (2017).
+# sRMGCNN as in the notebooks of Monti, Bronstein and Bresson (2017).
 model:
   class_path: mcdl.models.SeparableRMGCNN
   init_args:
     rank: 10
-    start: half
+    cell: sigmoid
     steps: 10
+    start: paper
     order: 5
     features: 32
-    smoothness: 1.0e-8
+    smoothness: 4.0e-12  # the authors' γ / 2, over the ratings' mean square
     lr: 0.001
-    budget: 2000
+    budget: 10000
     validate_every: 25
     patience: 12
 benchmarks:
-  synthetic-netflix: {rank: 15}
+  synthetic-netflix: {rank: 15, budget: 40000, validate_every: 100, patience: null}

@@ -10,15 +10,17 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
 
+import numpy as np
 import pandas as pd
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from mcdl import recipes
 from mcdl.errors import UnsupportedError, require, require_choice
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import checkpoints, loop, prediction, settings, top_k
+from mcdl.models.base import checkpoints, loop, outputs, prediction, settings, top_k
 from mcdl.models.base.batches import Batches, Epochs, Feed
 from mcdl.models.base.fallback import Fallback
 from mcdl.models.base.randomness import own_randomness, reseed
@@ -150,8 +152,8 @@ class Completer(LightningModule):
     def loss(self, batch: Entries) -> Tensor:
         """The training loss on a batch of the sampler's. By default, the likelihood's."""
         if not self.has_factors:
-            outputs = self(batch.rows, batch.cols, **prediction.time_argument(self.forward, batch.times))
-            return self.likelihood.loss(prediction.one_per_pair(self, outputs, batch.rows), batch.values)
+            found = self(batch.rows, batch.cols, **prediction.time_argument(self.forward, batch.times))
+            return self.likelihood.loss(prediction.one_per_pair(self, found, batch.rows), batch.values)
         if type(self.likelihood) is Gaussian:  # the same, in less memory
             return batch.squared_error(*self.factors()) / len(batch)
         return self.likelihood.loss(batch.sample(*self.factors()), batch.values)
@@ -159,6 +161,10 @@ class Completer(LightningModule):
     def deviation(self, rows: Tensor, cols: Tensor) -> Tensor:
         """Optional: the predictive standard deviation of each pair. An index of -1 is an unseen label."""
         raise UnsupportedError(f"{type(self).__name__} gives no standard deviation; bayes and blend do")
+
+    def draw_values(self, rows: Tensor, cols: Tensor, count: int) -> Tensor:
+        """Optional: (count, N) values for pairs of indices, in the user's units. By default independent Gaussians."""
+        return outputs.independent_draws(self, rows, cols, count)
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
         """Optional: (k, n) outputs for k new rows, from their entries. A row may have none."""
@@ -222,6 +228,29 @@ class Completer(LightningModule):
             cells = self.new_rows(prediction.new_entries(self, newcomers))
         return pd.DataFrame(cells.cpu().numpy(), newcomers.row_labels, self.matrix.col_labels, copy=False)
 
+    def completed_matrix(self, rows: Any = None, keep_observed: bool = True) -> pd.DataFrame:
+        """The completed matrix, or the `rows` with those labels. The entries stay as given unless told otherwise."""
+        with self.predicting():
+            return outputs.completed(self, rows, keep_observed)
+
+    def get_embeddings(self, side: outputs.Side = "columns", size: int | None = None) -> pd.DataFrame:
+        """Up to `size` numbers, by default 32, for each label of the "rows" or the "columns", most important first.
+
+        They are the principal factors of the model's standardised outputs, less the row and column means.
+        """
+        with self.predicting():
+            return outputs.embeddings(self, side, size)
+
+    def most_similar(self, label: Any, k: int = 10, side: outputs.Side = "columns") -> pd.Series:
+        """The `k` other columns, or rows, with the greatest cosine between their embedding and this label's."""
+        with self.predicting():
+            return outputs.similar(self, label, k, side)
+
+    def posterior_draws(self, rows: Any, cols: Any, count: int = 100, seed: int = 0) -> np.ndarray:
+        """(count, pairs) draws from the predictive distribution, for labels as in `predict`. They are not clipped."""
+        with self.predicting():
+            return outputs.draws(self, rows, cols, count, seed)
+
     def new_rows(self, new: PartialMatrix) -> Tensor:
         """(k, n) predictions in the user's units for k new rows, whose entries are in the model's columns."""
         return prediction.completed_rows(self, new)
@@ -269,6 +298,14 @@ class Completer(LightningModule):
         return model.to(map_location or "cpu")
 
     # Settings.
+
+    @classmethod
+    def from_recipe(cls, recipe: str, dataset: str | None = None, **changes: Any) -> Self:
+        """This class with the settings of a recipe for it or for a base class, apart from `changes`."""
+        config = recipes.read(recipe, dataset)["model"]
+        base = settings.find_class(config["class_path"])
+        require(issubclass(cls, base), f"the recipe {recipe} is for {base.__name__}, which {cls.__name__} is not")
+        return settings.instantiate(config | {"init_args": config["init_args"] | changes}, cls=cls)
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:

@@ -47,6 +47,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 ADDED: dict[str, dict[str, Any]] = {
     "Completer": {"across_blocks": "model", "shrink_to_offsets": False},
     "BayesianFactors": {"link": "identity", "cold_start": "rare"},
+    "DiffusionNetwork": {"cell": "lstm"},
     "DenoisingMGCNN": {"cold_start": "rare"},
 }
 

@@ -23,6 +23,17 @@ PAIRS_PER_CHUNK = 2**20
 
 def predict(model: "Completer", rows: Any, cols: Any, times: Any, return_std: bool) -> Any:
     """See `Completer.predict`."""
+    i, j = pairs(model, rows, cols)
+    if times is not None:
+        times = torch.tensor(seconds(times))
+        require(len(times) in (1, len(i)), f"got {len(times)} times for {len(i)} pairs")
+        times = times.expand(len(i))
+    mean = model.estimate(i, j, times).cpu().numpy()
+    return (mean, model.estimate_std(i, j, times).cpu().numpy()) if return_std else mean
+
+
+def pairs(model: "Completer", rows: Any, cols: Any) -> tuple[Tensor, Tensor]:
+    """The indices of pairs of labels; -1 is an unseen label."""
     i = torch.from_numpy(labels.locate(model.matrix.row_labels, rows))
     j = torch.from_numpy(labels.locate(model.matrix.col_labels, cols))
     require(len(i) == len(j) or 1 in (len(i), len(j)), f"got {len(i)} row labels and {len(j)} column labels")
@@ -31,12 +42,7 @@ def predict(model: "Completer", rows: Any, cols: Any, times: Any, return_std: bo
         row, col = model.matrix.row_labels[:1].tolist()[0], model.matrix.col_labels[:1].tolist()[0]
         hint = f"its rows are like {row!r} and its columns like {col!r}; are yours swapped, or spelled otherwise?"
         require(False, f"the model knows no label of these {len(i):,} pairs: {hint}")
-    if times is not None:
-        times = torch.tensor(seconds(times))
-        require(len(times) in (1, len(i)), f"got {len(times)} times for {len(i)} pairs")
-        times = times.expand(len(i))
-    mean = model.estimate(i, j, times).cpu().numpy()
-    return (mean, model.estimate_std(i, j, times).cpu().numpy()) if return_std else mean
+    return i, j
 
 
 @torch.compiler.disable

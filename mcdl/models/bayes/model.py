@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
-from mcdl.models.base import Stats
+from mcdl.models.base import Stats, prediction
 from mcdl.models.base.fallback import Fallback
 from mcdl.models.bayes.average import AverageProduct
 from mcdl.models.bayes.defaults import defaults
@@ -192,6 +192,16 @@ class BayesianFactors(Solver):
 
     def deviation(self, rows: Tensor, cols: Tensor) -> Tensor:
         return self._moments(rows, cols)[1]
+
+    def draw_values(self, rows: Tensor, cols: Tensor, count: int) -> Tensor:
+        variance = self.posterior.variance(rows, cols, mean := self.posterior.mean(rows, cols))
+        deviates = self.posterior.deviates(rows, cols, variance, count)
+        values = self.estimate(rows, cols) + self.estimate_std(rows, cols) * deviates
+        if self.link != "ordinal":
+            return values
+        levels = self.likelihood.sample(mean + variance.sqrt() * deviates)
+        found, apart = self.likelihood.mean(levels, rows, cols), prediction.across_blocks(self, rows, cols)
+        return found if apart is None else found.where(~apart, values)
 
     def _moments(self, rows: Tensor, cols: Tensor) -> tuple[Tensor, Tensor]:
         posterior = self.posterior

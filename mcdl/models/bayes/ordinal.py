@@ -89,6 +89,11 @@ class Ordinal(Gaussian):
         free = torch.addcmul(mean, std, normal_quantile(uniform[1]))
         return free.where(stray, within(levels, mean, std, self.mean_cuts, uniform[1]))
 
+    def sample(self, z: Tensor) -> Tensor:
+        """The standardised y for draws of z: the mean of its level, or now and then of a stray one."""
+        stray = torch.bucketize(torch.rand_like(z), self.mean_strays.cumsum(0))
+        return self.powers[stray.where(stray < len(self.powers), torch.bucketize(z, self.mean_cuts)), 0]
+
     def moments(self, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the standard deviation of the standardised y, for z ~ N(mean, std²) of any shape."""
         size, steps, strays = 2**17 // len(self.powers), self.powers.diff(dim=0), self.mean_strays.double()

@@ -53,6 +53,15 @@ class Posterior:
             spread = spread.where(~apart, self._typical_spread(self.across_blocks))
         return self.model.row_noise[rows] * self.model.col_noise[cols] + spread
 
+    def deviates(self, rows: Tensor, cols: Tensor, variance: Tensor, count: int) -> Tensor:
+        """(count, N) draws of z less its mean, in standard deviations. Each is one kept sample plus fresh noise."""
+        kept = zip(self.model.kept.rows, self.model.kept.cols, strict=True)
+        shared = torch.stack([self._products(offset_factors(u, v), rows, cols) for u, v in kept])
+        shared -= shared.mean(0)
+        shared /= variance.maximum(shared.square().mean(0)).sqrt()
+        noise = torch.randn(count, len(rows), device=rows.device) * (1 - shared.square().mean(0)).clamp(min=0).sqrt()
+        return shared[torch.randint(len(shared), (count,), device=rows.device)] + noise
+
     @cached_property
     def across_blocks(self) -> tuple[Tensor, Tensor]:
         """Factors for pairs that no chain of entries joins: the offsets, plus the interaction of the side information.

@@ -50,8 +50,8 @@ class GRURidge(nn.Module):
         misfit = ((visible.squared_errors(own.x, other.x) + 2) / (degree + 3)).log()
         neighbours = visible.mask @ torch.cat([other.x, other.state], 1) / (degree + 1)
         inputs = [own.x, neighbours, degree.log1p() / 2 - 1, misfit + 0.5]
-        if self.filter is not None and new:  # an isolated node is an eigenvector with eigenvalue 1
-            inputs.append(F.linear(own.x, self.filter.response(own.x.new_ones(1))[..., 0], self.filter.linear.bias))
+        if self.filter is not None and new:
+            inputs.append(self.filter.isolated(own.x))
         elif self.filter is not None:
             inputs.append(self.filter(own.x, self.edge_index, self.edge_weight).float())
         state = self.cell(torch.cat(inputs, 1), own.state).float()

@@ -12,7 +12,7 @@ from mcdl.models.dmgcnn.gru_ridge import GRURidge, Nodes
 from mcdl.models.dmgcnn.masked_entries import MaskedEntries
 from mcdl.nn.cold_start import ColdKind, ColdStart
 from mcdl.nn.features import node_features, with_spare
-from mcdl.nn.filters import FilterKind, make_filter
+from mcdl.nn.filters import Filter, make_filter
 from mcdl.nn.ridge import offset_factors
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
@@ -49,7 +49,7 @@ class DenoisingMGCNN(Completer):
         rounds: Updates of each side.
         hide: The share of the entries that a step hides.
         dropout: The dropout rate on the features.
-        filter: The kind of graph filter.
+        filter: The graph filter: a spectral one such as "cayley", or a PyG convolution, as a class or by name.
         order: The filter's order.
         budget: The number of steps, by default from 100 to 150.
         schedule: The learning rate's schedule, "cosine" or "constant".
@@ -81,7 +81,7 @@ class DenoisingMGCNN(Completer):
         rounds: int | None = None,
         hide: float | None = None,
         dropout: float | None = None,
-        filter: FilterKind = "chebyshev",
+        filter: Filter = "chebyshev",
         order: int = 3,
         budget: int | None = None,
         schedule: Schedule = "cosine",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -13,12 +13,14 @@ from mcdl.graphs import knn_graph, laplacian
 from mcdl.matrix import PartialMatrix, labels
 from mcdl.matrix.sides import Graph
 from mcdl.models.base import Completer, Stats
-from mcdl.models.geometric.schemes import SCHEMES, CrossFitting, Published
+from mcdl.models.geometric.increment import Cell, cell_class
+from mcdl.models.geometric.schemes import SCHEMES, CrossFitting, Half
 from mcdl.nn.bases import Expansion
-from mcdl.nn.filters import make_basis
+from mcdl.nn.filters import Filter, FilterKind, make_basis
+from mcdl.nn.fold_in import regress_rows
 from mcdl.nn.sparse import SparseMatrix
 
-Start = Literal["folds", "half"]
+Start = Literal["folds", "half", "paper"]
 
 
 class GraphSide(nn.Module):
@@ -30,14 +32,17 @@ class GraphSide(nn.Module):
     edge_index: Tensor
     edge_weight: Tensor
 
-    def __init__(self, graph: Graph | None, features: Tensor | None, size: int, kind: str, order: int) -> None:
+    def __init__(
+        self, graph: Graph | None, features: Tensor | None, size: int, kind: Filter, order: int, channels: int
+    ) -> None:
         super().__init__()
         if graph is None and features is not None and size > 1:
             features = features.cpu()  # so that ties fall the same way wherever the model is built
             graph = knn_graph((features - features.mean(0)) / features.std(0).clamp(min=1e-12))
         graph = graph or Graph(torch.zeros(2, 0, dtype=torch.long), torch.zeros(0))
         self.size, self.has_edges = size, bool(len(graph.edge_weight))
-        self.basis = make_basis(kind, order if self.has_edges else 1)
+        kind = kind if self.has_edges or kind in get_args(FilterKind) else "chebyshev"
+        self.basis = make_basis(kind, order if self.has_edges else 1, channels)
         self.register_buffer("edge_index", graph.edge_index.clone(), persistent=False)
         self.register_buffer("edge_weight", graph.edge_weight.clone(), persistent=False)
 
@@ -61,12 +66,16 @@ class DiffusionNetwork(Completer):
         steps: The number of diffusion steps. With 0, only the initialisation and its learned scale remain.
         order: The number of coefficients in each filter: one more than its degree, as `ChebConv`'s `K`.
         features: The width of the convolution and of the LSTM.
-        filter: The spectral filter: "chebyshev", "cayley", "cayley-exact" or "cayley-jacobi".
-        start: The initialisation. "half" is the paper's: a random half of the entries, with the loss on them all.
+        filter: The graph filter: "chebyshev", "cayley", "cayley-exact" or "cayley-jacobi"; or a PyG convolution, as a
+            class or by name, such as "GATConv".
+        start: The initialisation. "paper" is the authors': a random half of the entries, with the loss on them all,
+            and an output whose cells are rescaled to the values' range. "half" rescales by the training entries alone.
             "folds" is cross-fitting: offsets and factors are fitted once without each fold, and a training step takes
             one such fit and its loss on that fold. Predictions then start from all entries.
         folds: The number of folds, for cross-fitting.
         smoothness: The weight of the Dirichlet energies in the loss.
+        cell: The recurrent cell: "lstm"; "sigmoid", the authors' variant of it; or a class that works as `nn.GRUCell`
+            or `nn.LSTMCell` does, or its name in `torch.nn`.
         batch_size: Not used, since every step diffuses the whole graph.
     """
 
@@ -80,10 +89,11 @@ class DiffusionNetwork(Completer):
         steps: int,
         order: int,
         features: int,
-        filter: str,
+        filter: Filter,
         start: Start = "folds",
         folds: int = 10,
         smoothness: float = 0.0,
+        cell: Cell = "lstm",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -91,22 +101,28 @@ class DiffusionNetwork(Completer):
         require(min(steps, smoothness) >= 0, "steps and smoothness must not be negative")
         require(2 <= folds <= 100, f"folds must be from 2 to 100, got {folds}")
         require_choice("start", start, SCHEMES)
+        cell_class(cell)
         make_basis(filter, order)
         self.rank, self.steps, self.order, self.features, self.filter = rank, steps, order, features, filter
-        self.start, self.folds, self.smoothness = start, folds, smoothness
+        self.start, self.folds, self.smoothness, self.cell = start, folds, smoothness, cell
 
     @property
-    def scheme(self) -> Published | CrossFitting:
+    def scheme(self) -> Half | CrossFitting:
         require_choice("start", self.start, SCHEMES)
         return SCHEMES[self.start]
+
+    @property
+    def filter_channels(self) -> int:
+        """How many channels a filter mixes."""
+        return 1
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
         return dict(self.scheme.defaults)
 
     def build(self, matrix: PartialMatrix) -> None:
-        kind, order = (self.filter, self.order) if self.steps else ("chebyshev", 1)
-        self.row_side = GraphSide(matrix.row_graph, matrix.row_features, matrix.shape[0], kind, order)
-        self.col_side = GraphSide(matrix.col_graph, matrix.col_features, matrix.shape[1], kind, order)
+        basis: Any = (self.filter, self.order, self.filter_channels) if self.steps else ("chebyshev", 1, 1)
+        self.row_side = GraphSide(matrix.row_graph, matrix.row_features, matrix.shape[0], *basis)
+        self.col_side = GraphSide(matrix.col_graph, matrix.col_features, matrix.shape[1], *basis)
         self.register_buffer("fold", (torch.randperm(len(matrix)) % self.scheme.fold_count(self)).to(torch.uint8))
         self.fold_entries: list[SparseMatrix] = []  # cut at the first training step
 
@@ -116,6 +132,10 @@ class DiffusionNetwork(Completer):
             super().on_load_checkpoint(checkpoint)
         finally:
             self.is_loading = False
+
+    def complete_rows(self, entries: SparseMatrix) -> Tensor:
+        """A new row has no edges to diffuse along, so it is a regression on the columns as the diffusion left them."""
+        return regress_rows(entries, *self.current_factors(), self.entries)
 
     def matrices(self, rows: Tensor, cols: Tensor) -> Iterator[Tensor]:
         """The standardised block of the given rows and columns, initially and after each step."""

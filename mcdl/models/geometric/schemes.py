@@ -1,4 +1,4 @@
-"""Two ways to initialise and train a diffusion network: the paper's, and cross-fitting.
+"""Ways to initialise and train a diffusion network: the paper's, a variant of it, and cross-fitting.
 
 A scheme keeps no state. Its first methods serve every network, the next the separable one, and the last the dense ones.
 """
@@ -14,16 +14,18 @@ from mcdl.models.geometric.initialization import cross_fitted, joined, pattern_f
 from mcdl.nn.sparse import SparseMatrix
 
 PATTERN_VECTORS = 8
+CELLS_PER_BLOCK = 2**18
 Pair = tuple[Tensor, Tensor]
 Signal = Callable[[Tensor], Tensor]  # from X (m, n) to what the filter reads, (channels, m, n)
 
 
-class Published:
+class Half:
     """Initialise from a random half of the entries, take the loss on all, and rescale the output to their range."""
 
     defaults = {"scaling": "uncentred"}
     learns_factors_without_graph = True
-    channels = 1
+    learns_gain = True
+    channels, offset_channels = 1, 0
 
     def fold_count(self, net: Any) -> int:
         return 2
@@ -45,7 +47,7 @@ class Published:
 
     def output_factors(self, net: Any, w: Tensor, h: Tensor) -> Pair:
         """U and V whose product is the output."""
-        scale, shift = self._rescaling(net.entries.sample(w, h), net.entries)
+        scale, shift = self._rescaling(self._extremes(w, h, net.entries), net.entries)
         return torch.cat([scale * w, shift.expand(len(w), 1)], 1), F.pad(h, (0, 1), value=1.0)
 
     def factor_loss(self, w: Tensor, h: Tensor, targets: SparseMatrix) -> Tensor:
@@ -53,9 +55,13 @@ class Published:
         scale, shift = self._rescaling(predictions := targets.sample(w, h), targets)
         return F.mse_loss(scale * predictions + shift, targets.values)
 
+    def factor_energy(self, net: Any, w: Tensor, h: Tensor) -> Tensor:
+        """The Dirichlet energies that `smoothness` weights."""
+        return net.row_side.energy(w) + net.col_side.energy(h)
+
     def build_matrix(self, net: Any) -> None:
         """Give the network what `initial_matrix` reads."""
-        net.gain = nn.Parameter(torch.ones(1))
+        net.gain = nn.Parameter(torch.ones(1), requires_grad=self.learns_gain)
 
     def initial_matrix(self, net: Any, fold: int) -> tuple[Tensor, Signal]:
         return net.gain * self._half(net).to_dense(), lambda x: x[None]
@@ -69,6 +75,10 @@ class Published:
         values = net.entries.to(net.fold.device).values
         return net.entries.with_values(values * (net.fold == 0) * 5 / values.abs().max().clamp(min=1e-6))
 
+    def _extremes(self, w: Tensor, h: Tensor, entries: SparseMatrix) -> Tensor:
+        """Cells of W Hᵀ whose least and greatest are mapped to the values'."""
+        return entries.sample(w, h)
+
     def _rescaling(self, predictions: Tensor, entries: SparseMatrix) -> Pair:
         """The scale and shift that give the predictions the entries' range. The authors' code trains through it."""
         low, high = entries.to(predictions.device).values.aminmax()
@@ -76,12 +86,39 @@ class Published:
         return scale, low - scale * predictions.min()
 
 
+class Published(Half):
+    """As in the authors' notebooks: no learned scale, the range of all cells, and the Dirichlet energies of X."""
+
+    learns_gain = False
+
+    def factor_loss(self, w: Tensor, h: Tensor, targets: SparseMatrix) -> Tensor:
+        scale, shift = self._rescaling(self._extremes(w, h, targets), targets)
+        return F.mse_loss(scale * targets.sample(w, h) + shift, targets.values)
+
+    def factor_energy(self, net: Any, w: Tensor, h: Tensor) -> Tensor:
+        """tr XᵀL_r X + tr X L_c Xᵀ, without forming X."""
+        by_rows = w.T @ (net.row_side.laplacian @ w) * (h.T @ h)
+        return (by_rows + h.T @ (net.col_side.laplacian @ h) * (w.T @ w)).sum()
+
+    def output_matrix(self, net: Any, x: Tensor) -> Tensor:
+        scale, shift = self._rescaling(x, net.entries)
+        return scale * x + shift
+
+    def _extremes(self, w: Tensor, h: Tensor, entries: SparseMatrix) -> Tensor:
+        """The two rows that hold the least and the greatest cell. Only they need a gradient."""
+        with torch.no_grad():
+            blocks = (block @ h.T for block in w.split(CELLS_PER_BLOCK // len(h) + 1))
+            low, high = map(torch.cat, zip(*((x.amin(1), x.amax(1)) for x in blocks), strict=True))
+        return w[torch.stack([low.argmin(), high.argmax()])] @ h.T
+
+
 class CrossFitting:
     """Initialise from factors that were fitted without one fold, and take the loss on that fold alone."""
 
     defaults: dict[str, str] = {}
     learns_factors_without_graph = False
-    channels = 2
+    learns_gain = True
+    channels, offset_channels = 2, 1
 
     def fold_count(self, net: Any) -> int:
         return net.folds
@@ -108,6 +145,8 @@ class CrossFitting:
     def factor_loss(self, w: Tensor, h: Tensor, targets: SparseMatrix) -> Tensor:
         return targets.squared_error(*joined(w, h)) / len(targets)
 
+    factor_energy: Any = Half.factor_energy
+
     def build_matrix(self, net: Any) -> None:
         for name, factors in zip(("row_starts", "col_starts"), self.initial_factors(net), strict=True):
             net.register_buffer(name, factors)
@@ -125,4 +164,4 @@ class CrossFitting:
         return x
 
 
-SCHEMES: dict[str, Published | CrossFitting] = {"folds": CrossFitting(), "half": Published()}
+SCHEMES: dict[str, Any] = {"folds": CrossFitting(), "half": Half(), "paper": Published()}
