@@ -31,7 +31,7 @@ class Auto(Refined):
         members: Those five models, in the order of the names below. Give them to change their settings.
         tried: Which to try, of "bayes", "bayes (identity link)", "gp", "gp (not folded)" and "bias". By default it
             follows the data.
-        fold_steps: The most sweeps of a fold's fit. By default from 100, up to 300 where there is one fold.
+        fold_steps: The most sweeps of a fold's fit.
     """
 
     tried: Any
@@ -40,7 +40,7 @@ class Auto(Refined):
         self,
         members: Sequence[Completer] | None = None,
         tried: Sequence[str] | None = None,
-        fold_steps: int | None = None,
+        fold_steps: int | None = 100,
         **kwargs: Any,
     ) -> None:
         samplers = BayesianFactors(), BayesianFactors(link="identity")
@@ -60,7 +60,7 @@ class Auto(Refined):
         with_gp = ordered and matrix.shape[0] * order.grid(matrix.col_labels).max() <= GP_MAX_CELLS
         suits = True, bayes.link == "ordinal", with_gp, with_gp and gp.defaults_for(stats)["period"] > 1, True
         tried = [name for name, suited in zip(NAMES, suits, strict=True) if suited]
-        return sizes | {"tried": tried, "fold_steps": max(100, 300 // sizes["folds"])}
+        return sizes | {"tried": tried}
 
     def candidate_members(self) -> list[int]:
         return [NAMES.index(name) for name in self.tried]

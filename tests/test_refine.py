@@ -126,7 +126,7 @@ def test_the_tokens_are_the_first_entries_along_each_list(cells_per_entry, monke
     for query, (i, j) in enumerate(zip(test.rows.tolist(), test.cols.tolist(), strict=True)):
         along = cells[surroundings.sides[0].nearest[i], j], cells[i, surroundings.sides[1].nearest[j]]
         for found, wanted in zip(tokens, along, strict=True):
-            np.testing.assert_allclose(found[query, found[query, :, 0] == 1, 1], wanted[~np.isnan(wanted)][:16], 1e-3)
+            np.testing.assert_allclose(found.features[found.queries == query, 1], wanted[~np.isnan(wanted)][:16], 1e-3)
 
 
 def test_a_timeline_stays_in_its_row_and_skips_entries_without_a_time():

@@ -258,6 +258,9 @@ def dense_pair_products(u: Tensor, v: Tensor, rows: Tensor, cols: Tensor) -> Ten
 
 def pair_products(u: Tensor, v: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
     """u[i] · v[j] for pairs in any order: in chunks that fit the cache, unless they are a good part of all cells."""
+    if rows.is_cpu and len(rows) > len(v) > 0 and not u.requires_grad:  # pairs often come a few rows at a time
+        first, last = map(int, rows.aminmax())
+        u, rows = (u[first : last + 1], rows - first) if first >= 0 else (u, rows)
     if len(u) * len(v) <= DENSE_PAIRS * len(rows):
         with torch.autocast(u.device.type, enabled=False):
             return dense_pair_products(_full_precision(u), _full_precision(v), rows, cols)

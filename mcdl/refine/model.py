@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,16 @@ from mcdl.training import crossfit
 STAGES = "first stage", "second stage", "second stage with times"
 MIN_ENTRIES = 50  # to cross-fit at all
 MIN_EXAMPLES = 500  # to train a second stage
-QUERIES_PER_CHUNK = 1024
+QUERIES_PER_CHUNK = 2048
+LARGE_GAIN, LONGER = 0.1, 3  # a network that cuts the squared error by a tenth is trained again, three times as long
+
+
+class HeldOut(NamedTuple):
+    """The `predictions` for the entries `val`, without their times, by stages that were fitted on `train`."""
+
+    train: PartialMatrix
+    val: PartialMatrix
+    predictions: Tensor
 
 
 class Refined(FirstStage):
@@ -44,7 +53,8 @@ class Refined(FirstStage):
             held-out entries clearly favour others.
         folds: How many tenths of the entries to hold out in turn. By default from 10, down to 1 on the largest.
         fold_steps: The most steps of a fold's fit, for members that need no early stopping. By default their budget.
-        network_steps: The second stage's training steps. By default from 200 to 1,500; 0 leaves it out.
+        network_steps: The second stage's training steps. By default from 200 to 1,500; 0 leaves it out. It
+            takes three times as many where it cuts the squared error by a tenth.
         sources: What the second stage reads, of "columns", "rows", "order" and "times". By default all that there are.
         list_length: The length of each row's and each column's k-NN list.
 
@@ -52,8 +62,11 @@ class Refined(FirstStage):
         member_rmse: Each member's RMSE on the first fold.
         stage_rmse: The RMSE on all folds after each stage; NaN for one that was not tried.
         kept: Whether the second stage gained, without times and with them.
+        held_out: After a fit, the first fold and its predictions. It is not saved.
     """
 
+    uses_own_validation = True
+    held_out: HeldOut | None = None
     network_steps: Any
     sources: Any
     places: Tensor | None
@@ -92,10 +105,11 @@ class Refined(FirstStage):
         sizes = super().defaults_for(stats)
         examples = sizes["folds"] * stats.entries // crossfit.MAX_FOLDS
         sources = ["columns", "rows", *["order"] * order.is_ordered(stats.matrix), "times"]
-        return sizes | {"network_steps": min(1500, max(200, examples // 30)), "sources": sources}
+        return sizes | {"network_steps": min(1500, max(200, examples // 60)), "sources": sources}
 
     def build(self, matrix: PartialMatrix) -> None:
         super().build(matrix)
+        self.held_out = None
         plain = [source for source in self.sources if source != "times"]
         timed = "times" in self.sources and matrix.times is not None and (~matrix.times.isnan()).sum() >= MIN_EXAMPLES
         self.networks: Any = nn.ModuleList(map(Corrector, [plain, *[[*plain, "times"]] * bool(timed)])).requires_grad_(
@@ -141,7 +155,8 @@ class Refined(FirstStage):
         self.calibration[0] = factor = crossfit.calibration(errors, std)
         self.stage_rmse[0], std = errors.square().mean().sqrt(), std * factor
         self.kept.zero_()
-        steps = min(self.network_steps, self.trainer.max_steps) if self.trainer.max_steps > 0 else self.network_steps
+        self.held_out = HeldOut(folds[0].train, folds[0].held, folds[0].mean.clamp(low, high))
+        steps = self._capped(self.network_steps)
         usable = [torch.ones_like(values, dtype=torch.bool)]
         usable += [~torch.cat([fold.held.times for fold in folds]).isnan() for _ in self.networks[1:]]  # type: ignore[misc]
         usable = [chosen for chosen in usable if chosen.sum() >= MIN_EXAMPLES and steps]
@@ -150,12 +165,15 @@ class Refined(FirstStage):
         examples = Examples.join([self._examples(*parts, factor) for parts in zip(folds, scalers, stds, strict=True)])
 
         def train(k: int) -> tuple[dict[str, Tensor], Tensor]:
-            reseed(self.device, self.seed, k)  # the first network is the same whether or not there are times
-            network, targets = Corrector(self.networks[k].sources).to(self.device), (values - mean) / std
-            chosen = usable[k].nonzero()[:, 0].to(self.device)
-            with torch.no_grad():
-                found = network.fit(examples, targets.clamp(-30, 30).float().to(self.device), chosen, steps)
-            return network.cpu().state_dict(), found.cpu()
+            chosen, targets = usable[k].nonzero()[:, 0], ((values - mean) / std).clamp(-30, 30).float()
+            for length in steps, self._capped(LONGER * steps):
+                reseed(self.device, self.seed, k)  # the first network is the same whether or not there are times
+                network = Corrector(self.networks[k].sources).to(self.device)
+                with torch.no_grad():
+                    found = network.fit(examples, targets.to(self.device), chosen.to(self.device), length).cpu()
+                if (errors + found[0] * std)[chosen].square().sum() > (1 - LARGE_GAIN) * errors[chosen].square().sum():
+                    break
+            return network.cpu().state_dict(), found
 
         for k, (state, (shift, log_spread)) in enumerate(self.share_out("train", train, len(usable))):
             self.networks[k].load_state_dict(state)
@@ -164,6 +182,11 @@ class Refined(FirstStage):
             self.stage_rmse[k + 1] = new.where(chosen, errors).square().mean().sqrt()
             self.kept[k] = gained = crossfit.gains(errors[chosen], new[chosen])
             errors = new.where(chosen & gained, errors)
+            if not k:
+                self.held_out = self.held_out._replace(predictions=(values + errors)[: len(folds[0].held)])
+
+    def _capped(self, steps: int) -> int:
+        return min(steps, self.trainer.max_steps) if self.trainer.max_steps > 0 else steps
 
     def _examples(self, fold: Fold, scaler: Scaler, std: Tensor, factor: float) -> Examples:
         """A fold's held-out entries, described by its own training entries and first stage."""
@@ -205,9 +228,9 @@ class Refined(FirstStage):
         for k in self.active:
             network, chosen = self.networks[k], (timed if k else ~timed).nonzero()[:, 0]
             for at in chosen.split(QUERIES_PER_CHUNK) if len(chosen) else ():
-                shift, log_spread = network.predict(
+                shift, log_spread = network(
                     _describe(near, self.scaler, network, at, rows, cols, times, mean, std)
-                )
+                ).mean(1)
                 answer[0, at] += shift * std[at]
                 answer[1, at] *= log_spread.exp() * self.calibration[k + 1]
         latest.update(key=key, answer=answer)
@@ -218,6 +241,9 @@ class Refined(FirstStage):
 
     def forward(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
         return self._corrected(rows, cols, times)[0].clone() if self.active else self.first_mean(rows, cols, times)
+
+    def rough(self, rows: Tensor, cols: Tensor) -> Tensor:
+        return self.first_mean(rows, cols)
 
     def cold(self, rows: Tensor, cols: Tensor, times: Tensor | None = None) -> Tensor:
         return self.first_mean(rows, cols, times)

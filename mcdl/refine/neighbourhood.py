@@ -2,19 +2,36 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcdl.matrix import PartialMatrix
+from mcdl.matrix.sorting import gather_rows
 from mcdl.refine.similar import Similar, anchors
 
-TOKENS = {"columns": 16, "rows": 16, "order": 8, "times": 32}  # how many entries each source gives
+TOKENS = {"columns": 16, "rows": 16, "order": 8, "times": 32}  # the most entries that each source gives
 WIDTH = 14  # numbers for each such entry
 CONTEXT = 5  # numbers for each source
 CELLS_PER_ENTRY = 32  # up to this sparsity, a dense table of the entries is the fastest way to find them
+
+
+class Tokens(NamedTuple):
+    """The P entries that one source gives. Most cells of a sparse matrix have few, so there are no blanks.
+
+    Attributes:
+        queries: (P,) each token's query, in ascending order.
+        features: (P, WIDTH) in half precision. The first three are 1, the entry's value and its residual.
+    """
+
+    queries: Tensor
+    features: Tensor
+
+    def take(self, wanted: Tensor) -> "Tokens":
+        queries, places = gather_rows(self.queries, wanted)
+        return Tokens(queries, self.features.index_select(0, places))
 
 
 class Examples(NamedTuple):
@@ -22,16 +39,27 @@ class Examples(NamedTuple):
 
     Attributes:
         context: (Q, 2 + CONTEXT × sources) the first stage's mean and log std, then each source's summary.
-        tokens: For each source, (Q, T, WIDTH) in half precision. They start with 1, or with 0 for a blank.
+        tokens: Those of each source.
     """
 
     context: Tensor
-    tokens: list[Tensor]
+    tokens: list[Tokens]
 
     @classmethod
     def join(cls, parts: list["Examples"]) -> "Examples":
         contexts, tokens = zip(*parts, strict=True)
-        return cls(torch.cat(contexts), [torch.cat(source) for source in zip(*tokens, strict=True)])
+        starts = list(accumulate(map(len, contexts), initial=0))
+        joined = [
+            Tokens(
+                torch.cat([part.queries + start for part, start in zip(source, starts, strict=False)]),
+                torch.cat([part.features for part in source]),
+            )
+            for source in zip(*tokens, strict=True)
+        ]
+        return cls(torch.cat(contexts), joined)
+
+    def take(self, wanted: Tensor) -> "Examples":
+        return Examples(self.context[wanted], [source.take(wanted) for source in self.tokens])
 
 
 class Surroundings(nn.Module):
@@ -112,38 +140,56 @@ class Neighbourhood:
         contexts, tokens = [torch.stack([mean, std.log()], 1)], []
         for source in sources:
             if source in ("rows", "columns"):
-                entries, described, context = self._similar(int(source == "columns"), rows, cols, TOKENS[source])
+                found = self._similar(int(source == "columns"), rows, cols, TOKENS[source])
+            elif source == "times":
+                found = self._along(self._by_time, rows, cols, times, TOKENS[source])  # type: ignore[arg-type]
             else:
-                clock = times if source == "times" else self.places[cols]  # type: ignore[index]
-                line = self._by_time if source == "times" else self._by_place
-                entries, described, context = line.around(rows, clock, TOKENS[source])  # type: ignore[arg-type]
-                entries = entries.where(self.matrix.cols[entries] != cols[:, None], -1)  # never the query's own cell
-            gap = ((self.matrix.values[entries] - mean[:, None]) / std[:, None]).clamp(-20, 20)
-            residual = (self.surroundings.residuals[entries] / std[:, None]).clamp(-20, 20)
+                found = self._along(self._by_place, rows, cols, self.places[cols], TOKENS[source])  # type: ignore[index]
+            queries, entries, described, context = found
+            centre, unit = mean.index_select(0, queries), std.index_select(0, queries)
+            gap = ((self.matrix.values.index_select(0, entries) - centre) / unit).clamp_(-20, 20)
+            residual = (self.surroundings.residuals.index_select(0, entries) / unit).clamp_(-20, 20)
             squashed = [x / (1 + x.abs() / 3) for x in (gap, residual, (gap - residual).abs())]
-            own = torch.stack([entries >= 0, gap, residual, *squashed, mean.clamp(-5, 5)[:, None].expand_as(gap)], 2)
-            tokens.append(torch.cat([own.half(), described.half()], 2))
+            own = torch.stack([torch.ones_like(gap), gap, residual, *squashed, centre.clamp(-5, 5)], 1)
+            tokens.append(Tokens(queries, torch.cat([own.half(), described.half()], 1)))
             contexts.append(context)
         return Examples(torch.cat(contexts, 1), tokens)
 
-    def _similar(self, side: int, rows: Tensor, cols: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The first `count` entries along a k-NN list: the column's neighbours in the row, or the reverse."""
-        similar, (nodes, others) = self.surroundings.sides[side], (rows, cols)[:: 1 - 2 * side]
-        nearest, width = similar.nearest[nodes].long(), self.matrix.shape[1]
-        found = self._find(rows[:, None] * width + nearest if side else nearest * width + cols[:, None])
-        slots = (found >= 0).cumsum(1).mul_(found >= 0).clamp_(max=count + 1)  # slots 0 and count + 1 are dropped
-        ranks = torch.arange(found.shape[1], device=rows.device).expand_as(found)
-        ranks = slots.new_full((len(rows), count + 2), found.shape[1]).scatter_(1, slots, ranks)[:, 1:-1]
-        entries = F.pad(found, (0, 1), value=-1).gather(1, ranks).long()
-        described = self._padded[side].index_select(0, (nodes[:, None] * (found.shape[1] + 1) + ranks).flatten())
-        return entries, described.view(len(rows), count, -1), self._summaries[1 - side][others]
+    def _similar(self, side: int, rows: Tensor, cols: Tensor, count: int) -> tuple[Tensor, ...]:
+        """The first `count` entries along a k-NN list: the column's neighbours in the row, or the reverse.
+
+        It returns each token's query, entry and description, and the queries' context.
+        """
+        nodes, others = (rows, cols)[:: 1 - 2 * side]
+        steps = self._steps[side].index_select(0, nodes)
+        found = self._find(steps.add_((others * self.matrix.shape[1] if side else others).to(steps)[:, None]))
+        queries, ranks = (found >= 0).nonzero().T.contiguous()
+        early = torch.ones_like(queries, dtype=torch.bool)
+        early[count:] = queries[count:] != queries[:-count]
+        queries, ranks = torch.stack([queries, ranks]).index_select(1, early.nonzero()[:, 0])
+        entries = found.take(queries * found.shape[1] + ranks)
+        described = self._described[side].index_select(0, nodes.take(queries) * found.shape[1] + ranks)
+        return queries, entries, described, self._summaries[1 - side].index_select(0, others)
+
+    def _along(self, line: Timeline, rows: Tensor, cols: Tensor, clock: Tensor, count: int) -> tuple[Tensor, ...]:
+        """The same for the entries around each query on a timeline, but never the query's own cell."""
+        entries, described, context = line.around(rows, clock, count)
+        places = ((entries >= 0) & (self.matrix.cols[entries] != cols[:, None])).flatten().nonzero()[:, 0]
+        return places // count, entries.take(places), described.flatten(0, 1).index_select(0, places), context
 
     def _find(self, keys: Tensor) -> Tensor:
         """The entry in each cell i × n + j, or -1."""
         if self._table is not None:
-            return self._table[keys]
+            return self._table.index_select(0, keys.flatten()).view_as(keys)
         places = torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)
         return places.where(self._keys[places] == keys, -1)
+
+    @cached_property
+    def _steps(self) -> list[Tensor]:
+        """Each neighbour's part of a cell's key."""
+        (m, n), (rows, cols) = self.matrix.shape, (side.nearest for side in self.surroundings.sides)
+        dtype = torch.int32 if m * n < 2**31 else torch.int64
+        return [rows.to(dtype) * n, cols.to(dtype)]
 
     @cached_property
     def _keys(self) -> Tensor:
@@ -158,13 +204,12 @@ class Neighbourhood:
         return entries.new_full((cells,), -1).scatter_(0, self._keys, entries)
 
     @cached_property
-    def _padded(self) -> list[Tensor]:
-        """The lists' distances and log ranks, flat, with a blank after each list."""
+    def _described(self) -> list[Tensor]:
+        """The lists' distances and log ranks, with a line for each node and neighbour."""
         tables = []
         for side in self.surroundings.sides:
             ranks = torch.arange(side.nearest.shape[1], device=side.nearest.device).log1p().half() / 2
-            table = torch.cat([side.distances, ranks[:, None].expand(*side.nearest.shape, 1)], 2)
-            tables.append(F.pad(table, (0, 0, 0, 1)).flatten(0, 1))
+            tables.append(torch.cat([side.distances, ranks[:, None].expand(*side.nearest.shape, 1)], 2).flatten(0, 1))
         return tables
 
     @cached_property

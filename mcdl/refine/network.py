@@ -5,13 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcdl.models.base.completer import cosine_schedule
-from mcdl.refine.neighbourhood import CONTEXT, WIDTH, Examples
+from mcdl.nn.sparse import SparseMatrix
+from mcdl.refine.neighbourhood import CONTEXT, WIDTH, Examples, Tokens
 
 COPIES = 4
 HEADS = 4
 HIDDEN = 16, 64  # units for each token, and for each query
-BATCH = 256
-LR, WEIGHT_DECAY, ATTENTION_DECAY = 0.01, 1.0, 0.1
+BATCH = 320
+LR, WEIGHT_DECAY, ATTENTION_DECAY = 0.015, 1.0, 0.1
 
 
 class Linear(nn.Module):
@@ -34,14 +35,17 @@ class Attention(nn.Module):
         self.first = nn.Parameter(torch.randn(COPIES, HIDDEN[0], WIDTH) / WIDTH**0.5)
         self.second = nn.Parameter(torch.randn(COPIES, HEADS, HIDDEN[0]) / HIDDEN[0] ** 0.5)
 
-    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """From (COPIES, Q, T, WIDTH): each head's mean value and residual, and the logarithm of its total weight."""
-        logits = (self.second @ F.silu(self.first @ tokens.flatten(1, 2).mT)).unflatten(2, tokens.shape[1:3])
-        present, gaps, residuals = tokens[:, None, ..., :3].movedim(-1, 0).contiguous()
-        weights = logits.clamp(max=15).exp() * present
-        total = 1 + weights.sum(3)
-        means = torch.cat([(weights * part).sum(3) / total for part in (gaps, residuals)], 1)
-        return means.mT, total.log().mT
+    def forward(self, tokens: Tokens, count: int) -> tuple[Tensor, Tensor]:
+        """For each copy and each of `count` queries: each head's mean value and residual, and its log total weight."""
+        features, size = tokens.features.float(), len(tokens.queries)
+        hidden = F.relu(features @ self.first.flatten(0, 1).T)
+        weights = (hidden @ torch.block_diag(*self.second).T).clamp(max=15).exp()
+        members = SparseMatrix(
+            tokens.queries, torch.arange(size, device=features.device), features[:, 0], (count, size)
+        )
+        total, *sums = (members.with_values(part) @ weights for part in features[:, :3].T)
+        means = torch.cat([(part / (1 + total)).view(count, COPIES, HEADS) for part in sums], 2)
+        return means.transpose(0, 1), (1 + total).log().view(count, COPIES, HEADS).transpose(0, 1)
 
 
 class Corrector(nn.Module):
@@ -65,31 +69,25 @@ class Corrector(nn.Module):
         for name in "low", "high", "centre", "scale":
             self.register_buffer(name, torch.zeros(width))
 
-    def forward(self, tokens: list[Tensor], context: Tensor) -> Tensor:
-        """(2, COPIES, Q): the error and the log of the spread, from inputs that start with (COPIES, Q)."""
-        means, totals = zip(
-            *(head(part.float()) for head, part in zip(self.attention, tokens, strict=True)), strict=True
-        )
-        context = (context.clamp(self.low, self.high) - self.centre) * self.scale
-        terms = torch.cat(means, 2)
-        gates = self.gates(torch.cat([context, (2 * terms).asinh(), torch.cat(totals, 2) / 2], 2))
+    def forward(self, examples: Examples) -> Tensor:
+        """(2, COPIES, Q): the error and the log of the spread."""
+        context = (examples.context.clamp(self.low, self.high) - self.centre) * self.scale
+        found = [head(tokens, len(context)) for head, tokens in zip(self.attention, examples.tokens, strict=True)]
+        terms, totals = (torch.cat(part, 2) for part in zip(*found, strict=True))
+        roots = terms * (terms.square() + 0.1).rsqrt().sqrt()
+        gates = self.gates(torch.cat([context.expand(COPIES, -1, -1), roots, totals / 2], 2))
         error = (gates[..., 2:] * terms).sum(2) + gates[..., 0]
         return torch.stack([error / terms.shape[2] ** 0.5, gates[..., 1].clamp(-6, 6)])
 
-    def predict(self, examples: Examples) -> Tensor:
-        """(2, Q): the copies' average."""
-        tokens = [part.float().expand(COPIES, *part.shape) for part in examples.tokens]
-        return self(tokens, examples.context.expand(COPIES, -1, -1)).mean(1)
-
     def fit(self, examples: Examples, targets: Tensor, usable: Tensor, steps: int) -> Tensor:
         """Train each copy without one share of the `usable` examples. Return (2, Q), all out of sample."""
-        tokens, context = examples.tokens[: len(self.sources)], examples.context[:, : len(self.low)]
+        context = examples.context[:, : len(self.low)]
+        examples = Examples(context, examples.tokens[: len(self.sources)])
         seen, device = context[usable], context.device
         self.low, self.high, self.centre, self.scale = *seen.aminmax(dim=0), seen.mean(0), 1 / (seen.std(0) + 1e-3)
         # Weights of std² would give the plain squared error, but would let a few noisy cells decide everything.
         weights = context[:, 1].exp() / seen[:, 1].exp().mean()
-        order, copies = usable[torch.randperm(len(usable), device=device)], torch.arange(COPIES, device=device)[:, None]
-        share = len(usable) // COPIES
+        shares, copies = torch.randperm(len(targets), device=device) % COPIES, torch.arange(COPIES, device=device)
 
         groups: list[dict] = [
             {"params": self.attention.parameters(), "weight_decay": ATTENTION_DECAY},
@@ -100,18 +98,19 @@ class Corrector(nn.Module):
         self.requires_grad_(True)
         with torch.enable_grad():
             for _ in range(steps):
-                places = torch.randint((COPIES - 1) * share, (COPIES, BATCH), device=device)
-                batch = order[(places + (copies + 1) * share) % (COPIES * share)]
-                error, log_spread = self([part[batch] for part in tokens], context[batch])
+                batch = usable[torch.randint(len(usable), (BATCH,), device=device)]
+                error, log_spread = self(examples.take(batch))
                 left = targets[batch] - error
                 laplace = log_spread + left.detach().abs() / log_spread.exp()  # robust; the scale is calibrated later
-                (weights[batch] * left.square() + 0.2 * laplace).mean().backward()
+                (
+                    (weights[batch] * left.square() + 0.2 * laplace) * (shares[batch] != copies[:, None])
+                ).mean().backward()
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
         self.requires_grad_(False)
 
         held = targets.new_zeros(2, len(targets))
-        for batch in order[: COPIES * share].view(COPIES, share).split(BATCH, 1):
-            held[:, batch] = self([part[batch] for part in tokens], context[batch])
+        for batch in usable.split(4 * BATCH):
+            held[:, batch] = self(examples.take(batch)).take_along_dim(shares[None, None, batch], 1)[:, 0]
         return held

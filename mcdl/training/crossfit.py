@@ -12,6 +12,7 @@ MAX_FOLD_ENTRIES = 100_000
 LEAST_WEIGHT = 0.03  # a member with less is not worth its fits
 LEAST_GAIN = 0.002  # of the mean squared error
 STANDARD_ERRORS = 1.5
+COVERAGE = 0.905  # just over 90%, since a final fit is a little surer of itself than a fold's
 
 
 def folds(matrix: PartialMatrix, count: int, seed: int) -> list[Tensor]:
@@ -51,4 +52,4 @@ def proven_weights(errors: Tensor) -> Tensor:
 
 def calibration(errors: Tensor, std: Tensor) -> float:
     """The factor for `std` with which ± 1.645 of it covers 90% of the held-out errors (split conformal prediction)."""
-    return max(1e-3, float((errors.abs() / std).quantile(0.9)) / 1.645)
+    return max(1e-3, float((errors.abs() / std).quantile(COVERAGE)) / 1.645)

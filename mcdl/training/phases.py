@@ -92,7 +92,8 @@ def _data(model: Completer, given: Any, validation: Any, seed: int) -> tuple[Dat
     """The DataModule of the first phase, and whether there is one."""
     if isinstance(given, DataModule):
         require(validation in (None, 0), "a DataModule has its own validation entries, so leave validation out")
-        if validation == 0 or not (model.needs_validation or _shrinks(model, given.final)):
+        wanted = model.needs_validation or (model.uses_own_validation and given._has_own_val)
+        if validation == 0 or not (wanted or _shrinks(model, given.final)):
             return given, False
         return given, len(given.val) >= (1 if given._has_own_val else MIN_VALIDATION_ENTRIES)
     require(isinstance(given, PartialMatrix), "fit needs a PartialMatrix; make one with PartialMatrix.from_entries")

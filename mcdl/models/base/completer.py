@@ -62,6 +62,7 @@ class Completer(LightningModule):
     Attributes:
         feed: What the default sampler's batches hold: "entries", whole "rows", whole "columns", or "all" entries.
         needs_validation: Whether `mcdl.fit` should choose the number of steps on validation entries.
+        uses_own_validation: Whether it should do so at least on those that a DataModule names as its own.
         one_class: Whether the model ranks one-class data, as a `Ranker` does, and does not predict values.
         side_information: What the model may read beside the entries. `mcdl bench` reports those that the data has.
         search_space: For `mcdl tune`: a setting's list of choices, or its (low, high) range, logarithmic if low > 0.
@@ -75,6 +76,7 @@ class Completer(LightningModule):
 
     feed: Feed = "entries"
     needs_validation = True
+    uses_own_validation = False
     one_class = False
     same_noise_on_all_ranks = False
     fit_rank = 0
@@ -173,6 +175,10 @@ class Completer(LightningModule):
     def cold(self, rows: Tensor, cols: Tensor) -> Tensor:
         """Optional: the cold-start output, where an index is -1. By default the mean plus the known side's offset."""
         return self.offset_fallback().biases(rows, cols)
+
+    def rough(self, rows: Tensor, cols: Tensor) -> Tensor:
+        """Optional: a cheap stand-in for a costly `forward`, with which `recommend` shortlists the columns."""
+        return self.standardized(rows, cols)
 
     def configure_likelihood(self) -> Likelihood:
         """What the outputs mean. It owns scaling, clipping, the mean and the standard deviation.

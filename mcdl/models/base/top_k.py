@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mcdl.models.base.completer import Completer
 
 CELLS_PER_BLOCK = 2**21
+SHORTLIST = 100  # beyond twice the list's length
 
 
 def recommendations(model: "Completer", rows: Any = None, k: int = 10) -> Iterator[pd.DataFrame]:
@@ -58,12 +59,17 @@ def _for_known_rows(model: "Completer", rows: Tensor, k: int) -> tuple[Tensor, .
         outputs = u[rows] @ v.T
     else:
         pairs = rows.repeat_interleave(len(cols)), cols.repeat(len(rows))
-        outputs = prediction.in_chunks(type(model).standardized, model, *pairs).view(len(rows), len(cols))
+        outputs = prediction.in_chunks(type(model).rough, model, *pairs).view(len(rows), len(cols))
     direct = model.likelihood.keeps_order and not shrinkage.is_active(model)
     direct = direct and prediction.uninformed(model, rows[:, None], cols) is None
-    places, ranks, best = _best(
-        outputs.clone() if direct else prediction.means(model, outputs, rows[:, None], cols), seen, k
-    )
+    scores = outputs.clone() if direct else prediction.means(model, outputs, rows[:, None], cols)
+    if model.overrides("rough"):
+        places, _, best = _best(scores, seen, 2 * k + SHORTLIST)
+        outputs[places, best] = exact = prediction.in_chunks(type(model).standardized, model, rows[places], best).to(
+            outputs
+        )
+        scores.fill_(-torch.inf)[places, best] = prediction.means(model, exact, rows[places], best).to(scores)
+    places, ranks, best = _best(scores, seen, k)
     values = prediction.means(model, outputs[places, best], rows[places], best)
     return places, ranks, best, prediction.clipped(model, values, rows[places], best)
 
