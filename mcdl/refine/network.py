@@ -101,10 +101,10 @@ class Corrector(nn.Module):
                 batch = usable[torch.randint(len(usable), (BATCH,), device=device)]
                 error, log_spread = self(examples.take(batch))
                 left = targets[batch] - error
-                laplace = log_spread + left.detach().abs() / log_spread.exp()  # robust; the scale is calibrated later
-                (
-                    (weights[batch] * left.square() + 0.2 * laplace) * (shares[batch] != copies[:, None])
-                ).mean().backward()
+                # The pinball loss, so that the spread follows the errors' 90th percentile wherever the query lies.
+                excess = (left.detach().abs() + 1e-3).log() - log_spread
+                pinball = torch.maximum(0.9 * excess, -0.1 * excess)
+                ((weights[batch] * left.square() + pinball) * (shares[batch] != copies[:, None])).mean().backward()
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
