@@ -158,6 +158,7 @@ def small_auto(**settings):
     members = [
         sampler,
         sampler.clone(link="identity"),
+        sampler.clone(link="ordinal"),
         GaussianProcess(budget=6),
         GaussianProcess(folded=False, budget=6),
         Bias(budget=3),
@@ -179,6 +180,8 @@ def test_auto_takes_the_gaussian_process_for_sensors_only():
     assert model.tried == ["bayes", "gp", "gp (not folded)", "bias"] and model.weights[1:3].sum() > 0.7
     assert rmse(model, test) < 0.4 and "gp: 0." in model.summary
     assert mcdl.fit(small_auto(), ratings()[0]).tried == ["bayes", "bias"]
+    stars = replace(ratings()[0], values=ratings()[0].values.mul(2).round())
+    assert mcdl.fit(small_auto(), stars, max_steps=1).tried == ["bayes", "bayes (ordinal link)", "bias"]
 
 
 def test_auto_folds_in_new_rows_even_if_only_the_offsets_have_a_weight():
