@@ -3,43 +3,55 @@
 from typing import Any
 
 import pandas as pd
+import torch
 from pytorch_lightning import Callback
 from torch import Tensor
 
 from mcdl import training
-from mcdl.data.base import DataModule
+from mcdl.data.base import DataModule, InMemory
 from mcdl.models.base import Completer
 from mcdl.models.baselines import Bias
 from mcdl.nn.metrics import Metrics
 from mcdl.nn.scaling import choose_scaling
+from mcdl.refine import Refined
 from mcdl.training.callbacks import Selection
 
 MAX_LINES = 20
 
 
 class HeldOut(Callback):
-    """Keeps the `data` and the `selection` of the first phase of `mcdl.fit`."""
+    """Keeps the `data` and the `predictions` of the first phase of `mcdl.fit`."""
 
     monitor = "val"  # so that it runs in the first phase only
+    predictions = torch.empty(0)
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         self.data: DataModule = trainer.datamodule
-        self.selection = next(callback for callback in trainer.callbacks if isinstance(callback, Selection))
+        self.predictions = next(c for c in trainer.callbacks if isinstance(c, Selection)).predictions
 
     def report(self, model: Completer, name: str, seed: int) -> str:
-        """The monitored metric beside that of `bias`. A pooled RMSE says nothing where units differ, so it is split."""
-        if not model.selection:
+        """The scores of that phase, or else those of a `Refined` model's own first fold, after what it chose."""
+        if not model.selection and isinstance(model, Refined) and (fold := model.held_out):
+            self.data, self.predictions = InMemory(fold.train, validation=fold.val), fold.predictions
+        if len(self.predictions) < training.MIN_VALIDATION_ENTRIES:
             return "too few entries to measure a held-out error, so treat the predictions as rough"
+        lines = [model.summary] if isinstance(model, Refined) else []
         side = model.scaling if model.scaling in ("rows", "columns") else choose_scaling(self.data.train)
-        if side == "global":
-            return self._pooled(model, name, seed)
-        pooled = [] if self.selection.monitor == "rmse" else [self._pooled(model, name, seed)]
-        return "\n".join([*pooled, *by_group(self.data, self.selection.predictions, side, name)])
+        if side == "global" or Metrics.of(model).monitor != "rmse":  # a pooled RMSE says nothing where units differ
+            lines.append(self._pooled(model, name, seed))
+        return "\n".join(lines if side == "global" else [*lines, *by_group(self.data, self.predictions, side, name)])
 
     def _pooled(self, model: Completer, name: str, seed: int) -> str:
-        val, metrics, ours = self.data.val, Metrics.of(model), self.selection.score
-        metrics.update(training.select(Bias(), self.data, seed).predictions, val.values, val.rows)
-        bias = float(metrics.compute()[metrics.monitor])
+        """The monitored metric beside that of `bias`."""
+        val, metrics = self.data.val, Metrics.of(model)
+
+        def score(predictions: Tensor) -> float:
+            metrics.reset()
+            metrics.update(predictions, val.values, val.rows)
+            return float(metrics.compute()[metrics.monitor])
+
+        ours = model.selection[metrics.monitor] if model.selection else score(self.predictions)
+        bias = score(training.select(Bias(), self.data, seed).predictions)
         worse = metrics.is_better(bias, ours) and abs(bias - ours) > 0.001 * abs(bias)
         listing = ", ".join(f"{key} {score:.4g}" for key, score in {name: ours, "bias": bias}.items())
         verdict = "; the simple baseline does better, so try --model bias" * worse

@@ -261,9 +261,9 @@ class Refined(FirstStage):
         if self.stage_rmse[0].isnan():
             return f"{self.member_name(0)} alone: there are too few entries to compare models"
         members = enumerate(zip(self.member_rmse.tolist(), self.weights.tolist(), strict=True))
-        lines = ["held-out RMSE on the first fold, and weight:"]
+        lines = ["each candidate's RMSE on the first fold, and its weight:"]
         lines += [f"  {self.member_name(k)}: {rmse:.4g}, {weight:.0%}" for k, (rmse, weight) in members]
-        lines += [f"held-out RMSE on {self.folds} fold{'s' * (self.folds > 1)}:"]
+        lines += [f"each stage's RMSE on {self.folds} fold{'s' * (self.folds > 1)}:"]
         for k, (stage, rmse) in enumerate(zip(STAGES, self.stage_rmse, strict=True)):
             verdict = "" if not k else ", kept" if k - 1 in self.active else ", left out"
             lines += [] if rmse.isnan() else [f"  {stage}: {float(rmse):.4g}{verdict}"]
