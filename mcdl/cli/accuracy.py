@@ -27,7 +27,8 @@ class HeldOut(Callback):
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         self.data: DataModule = trainer.datamodule
-        self.predictions = next(c for c in trainer.callbacks if isinstance(c, Selection)).predictions
+        self.selection = next(callback for callback in trainer.callbacks if isinstance(callback, Selection))
+        self.predictions = self.selection.predictions
 
     def report(self, model: Completer, name: str, seed: int) -> str:
         """The scores of that phase, or else those of a `Refined` model's own first fold, after what it chose."""
@@ -50,7 +51,7 @@ class HeldOut(Callback):
             metrics.update(predictions, val.values, val.rows)
             return float(metrics.compute()[metrics.monitor])
 
-        ours = model.selection[metrics.monitor] if model.selection else score(self.predictions)
+        ours = self.selection.score if model.selection else score(self.predictions)
         bias = score(training.select(Bias(), self.data, seed).predictions)
         worse = metrics.is_better(bias, ours) and abs(bias - ours) > 0.001 * abs(bias)
         listing = ", ".join(f"{key} {score:.4g}" for key, score in {name: ours, "bias": bias}.items())

@@ -45,20 +45,19 @@ def add_common(parser: ArgumentParser, model: str) -> None:
     group.add_argument("--missing", nargs="+", action="extend", default=[], metavar="CODE", help=about)
 
 
-def add_entries(parser: ArgumentParser, model: str = "bayes") -> None:
+def add_entries(parser: ArgumentParser) -> None:
     """The options of the commands that fit a file of entries, or load a model."""
     about = "a long file of row, column and any value; with --load, new rows, which need no retraining"
     parser.add_argument("entries", nargs="?", metavar="ENTRIES", help=about)
-    add_common(parser, model)
-    parser.set_defaults(default_model=model)
+    add_common(parser, "auto")
     about = "ROW COL VALUE, by name or from 1; ROW COL for entries with no value"
     parser.add_argument("--columns", nargs="+", default=[], metavar="NAME", help=about)
     parser.add_argument("--duplicates", choices=("error", "last", "mean"), default="error", help="for a repeated cell")
     for side in "row", "col":
         parser.add_argument(f"--{side}-graph", metavar="FILE", help="source,target[,weight]")
         parser.add_argument(f"--{side}-features", metavar="FILE", help="a label and its features on each line")
-    about = "the share of entries held out to measure the error; 0 fits once (default: 0.1)"
-    parser.add_argument("--validation", type=float, default=0.1, metavar="SHARE", help=about)
+    about = "the share of entries held out to measure the error; 0 fits once (default: 0.1, or auto's own folds)"
+    parser.add_argument("--validation", type=float, metavar="SHARE", help=about)
     parser.add_argument("--save", metavar="FILE", help="write the model, which holds the entries too")
     parser.add_argument("--load", metavar="FILE", help="use a saved model, and do not train")
     parser.add_argument("--allow-import", action="store_true", help="let --load import a model that is not mcdl's")
@@ -74,8 +73,8 @@ def check_entries(args: Namespace, *inputs: str | None) -> None:
     require(args.entries or args.load, "give a file of entries, or a saved model with --load")
     for option in ("model", "save", *SIDE_FILES) if args.load else ():
         require(not getattr(args, option), f"--{option.replace('_', '-')} is for training, and --load does not train")
-    require(0 <= args.validation < 1, f"--validation must be at least 0 and below 1, got {args.validation}")
-    args.model = args.model or args.default_model
+    require(0 <= (args.validation or 0) < 1, f"--validation must be at least 0 and below 1, got {args.validation}")
+    args.model = args.model or "auto"
     check_files(args, [args.entries, args.load, *inputs, *(getattr(args, name) for name in SIDE_FILES)], args.save)
 
 
@@ -194,6 +193,7 @@ def _fit(args: Namespace, matrix: Any, top: int | None) -> Any:
     from mcdl.cli.accuracy import HeldOut
     from mcdl.cli.recall import HeldOutLists
     from mcdl.models.base.settings import instantiate
+    from mcdl.refine import Refined
 
     recipe, place = recipes.read(args.model), chosen_device(args)
     model = instantiate(recipe["model"]).for_matrix(matrix)
@@ -205,8 +205,9 @@ def _fit(args: Namespace, matrix: Any, top: int | None) -> Any:
     options = recipe["trainer"] | {"enable_progress_bar": watched, "callbacks": [held_out]}
     if args.device:
         options |= {"accelerator": place.type, "devices": 1 if place.index is None else [place.index]}
-    model = training.fit(model, matrix, args.seed, args.validation, **options).to(place)
-    if args.validation:
+    share = args.validation if args.validation is not None else 0 if isinstance(model, Refined) else 0.1
+    model = training.fit(model, matrix, args.seed, share, **options).to(place)
+    if args.validation != 0:
         say(held_out.report(model, args.model, args.seed))
     if args.save:
         model.save(args.save)

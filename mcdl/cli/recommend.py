@@ -8,7 +8,7 @@ from mcdl.errors import require
 
 def main(argv: list[str]) -> None:
     parser = ArgumentParser("mcdl recommend", description="Write row,rank,col,prediction for the best unseen columns.")
-    own_data.add_entries(parser, "auto")
+    own_data.add_entries(parser)
     about = "take ratings or counts as one-class: each value but 0 is an interaction (default: if no values differ)"
     parser.add_argument("--implicit", action="store_true", help=about)
     parser.add_argument("-k", "--top", type=int, default=10, metavar="K", help="columns per row (default: 10)")
