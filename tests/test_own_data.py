@@ -54,6 +54,16 @@ def error(lines, truth):
     return np.sqrt(np.mean((values - truth[rows.astype(int), cols.astype(int)]) ** 2))
 
 
+def test_auto_is_fitted_once_and_reports_its_own_fold(run, ratings, monkeypatch):
+    Path("auto.yaml").write_text("model: {class_path: mcdl.Auto, init_args: {folds: 1}}\ntrainer: {max_steps: 20}")
+    sizes, fit = [], mcdl.Auto.cross_fit
+    monkeypatch.setattr(mcdl.Auto, "cross_fit", lambda model: sizes.append(len(model.matrix)) or fit(model))
+    found = error(run("complete", "all.csv", "--model", "auto.yaml"), ratings[1])
+    assert sizes == [len(ratings[0])] and "bayes: 0." in run.said
+    ours, bias = map(float, re.search(r"held-out RMSE on \d+ entries: auto.yaml (.*), bias (.*)", run.said).groups())
+    assert found < ours < 0.3 < bias
+
+
 def test_the_default_model_predicts_cold_pairs_in_order_with_a_std(run):
     lines = run("complete", CLEAN, "--pairs", INPUTS / "cold-pairs.csv")
     assert lines[0] == ["row", "col", "prediction", "std"]

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import mcdl
+from mcdl.data import InMemory
 from mcdl.models import BayesianFactors, Bias, GaussianProcess, SoftImpute
+from mcdl.models.base import top_k
 from mcdl.refine import neighbourhood
 from mcdl.refine.neighbourhood import Neighbourhood, Surroundings, Timeline
 from mcdl.testing import CompleterContract, predictions, ratings, rmse
@@ -89,6 +91,29 @@ def test_own_validation_entries_can_leave_the_second_stage_off():
     unlike = replace(test, values=-test.values)
     model = mcdl.fit(mcdl.Refined("bias", folds=5, network_steps=100), train, validation=unlike)
     assert model.selection["step"] == 1 and not model.active
+
+
+def test_a_datamodules_own_validation_entries_do_so_too():
+    train, test = twins()
+    data = InMemory(train, validation=replace(test, values=-test.values))
+    assert not mcdl.fit(mcdl.Refined("bias", folds=5, network_steps=100), data).active
+
+
+def test_a_large_column_of_noise_does_not_decide_for_the_others():
+    train, test = twins()
+    noisy = train.values.where(
+        train.cols > 0, 1e6 * torch.randn(len(train), generator=torch.Generator().manual_seed(0))
+    )
+    model, test = refine(replace(train, values=noisy), scaling="columns"), test.select(test.cols > 0)
+    assert rmse(model, test) < 0.5
+
+
+def test_recommend_corrects_only_a_shortlist(of_twins, monkeypatch):
+    whole = of_twins.recommend(k=3)
+    monkeypatch.setattr(top_k, "SHORTLIST", 0)
+    short = of_twins.recommend(k=3)
+    np.testing.assert_allclose(short["prediction"], of_twins.predict(short["row"], short["col"]), atol=1e-5)
+    assert (short["prediction"] <= whole["prediction"] + 1e-5).all() and (short["col"] != whole["col"]).any()
 
 
 def test_a_member_that_needs_early_stopping_is_stopped():

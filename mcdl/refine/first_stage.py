@@ -13,6 +13,7 @@ from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Completer, prediction, settings
 from mcdl.models.base.stats import Stats
 from mcdl.nn.likelihoods import Gaussian
+from mcdl.nn.scaling import Scaler
 from mcdl.nn.sparse import SparseMatrix
 from mcdl.refine.neighbourhood import Surroundings
 from mcdl.training import crossfit, refit
@@ -109,10 +110,11 @@ class FirstStage(Ensemble):
         # The first fold weeds out the members that add nothing.
         everyone = list(range(len(self.members)))
         fit("first fold", [(k, 0) for k in everyone])
+        units = self.units([held for _, held in parts])[:, None]
         self.member_rmse.copy_(errors(everyone, 1).square().mean(0).sqrt())
-        alive = crossfit.contenders(errors(everyone, 1))
+        alive = crossfit.contenders(errors(everyone, 1) / units[: len(parts[0][1])])
         fit("other folds", [(k, fold) for k in alive for fold in range(1, len(parts))])
-        weights = dict(zip(alive, crossfit.proven_weights(errors(alive, len(parts))).tolist(), strict=True))
+        weights = dict(zip(alive, crossfit.proven_weights(errors(alive, len(parts)) / units).tolist(), strict=True))
         self.weights.copy_(torch.tensor([weights.get(k, 0) for k in everyone]))
 
         folds = []
@@ -122,6 +124,11 @@ class FirstStage(Ensemble):
             std = _pooled([(w, answer[1]) for w, answer in answers if answer[1] is not None])
             folds.append(Fold(train, held, mean, std, surveyed))
         return folds, selections
+
+    def units(self, parts: list[PartialMatrix]) -> Tensor:
+        """The unit of each entry's error, so that a column or row on a large scale does not decide for the rest."""
+        scaler = Scaler(self.matrix, self.scaling)
+        return torch.cat([unit(scaler, part.rows, part.cols) for part in parts])
 
     def _survey(
         self, member: Completer, train: PartialMatrix, held: PartialMatrix, selection: dict[str, Any]
@@ -160,6 +167,10 @@ class FirstStage(Ensemble):
         weights = torch.stack([weight for weight, _ in able]) + 1e-6
         cells = torch.stack([self.completed_by(member, entries) for _, member in able], 2)
         return cells @ (weights / weights.sum()).double()
+
+
+def unit(scaler: Scaler, rows: Tensor, cols: Tensor) -> Tensor:
+    return scaler.at(scaler.spread, rows, cols).expand(len(rows)).clamp(min=1e-150)
 
 
 def _pooled(stds: list[tuple[Any, Tensor]]) -> Tensor | None:

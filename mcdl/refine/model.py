@@ -14,7 +14,7 @@ from mcdl.models.base.randomness import reseed
 from mcdl.models.base.stats import Stats
 from mcdl.nn.scaling import Scaler
 from mcdl.nn.sparse import Entries
-from mcdl.refine.first_stage import FirstStage, Fold
+from mcdl.refine.first_stage import FirstStage, Fold, unit
 from mcdl.refine.neighbourhood import TOKENS, Examples, Neighbourhood, Surroundings
 from mcdl.refine.network import Corrector
 from mcdl.training import crossfit
@@ -151,7 +151,7 @@ class Refined(FirstStage):
         std, mean = torch.cat(stds), torch.cat([fold.mean for fold in folds])
         values = torch.cat([fold.held.values for fold in folds])
         low, high = map(float, self.matrix.values.aminmax()) if self.clip else (-torch.inf, torch.inf)
-        errors = mean - values
+        errors, units = mean - values, self.units([fold.held for fold in folds])
         self.calibration[0] = factor = crossfit.calibration(errors, std)
         self.stage_rmse[0], std = errors.square().mean().sqrt(), std * factor
         self.kept.zero_()
@@ -171,7 +171,8 @@ class Refined(FirstStage):
                 network = Corrector(self.networks[k].sources).to(self.device)
                 with torch.no_grad():
                     found = network.fit(examples, targets.to(self.device), chosen.to(self.device), length).cpu()
-                if (errors + found[0] * std)[chosen].square().sum() > (1 - LARGE_GAIN) * errors[chosen].square().sum():
+                before, after = ((left / units)[chosen].square().sum() for left in (errors, errors + found[0] * std))
+                if after > (1 - LARGE_GAIN) * before:
                     break
             return network.cpu().state_dict(), found
 
@@ -180,7 +181,7 @@ class Refined(FirstStage):
             chosen, new = usable[k], (mean + shift * std).clamp(low, high) - values
             self.calibration[k + 1] = crossfit.calibration(new[chosen], (std * log_spread.exp())[chosen])
             self.stage_rmse[k + 1] = new.where(chosen, errors).square().mean().sqrt()
-            self.kept[k] = gained = crossfit.gains(errors[chosen], new[chosen])
+            self.kept[k] = gained = crossfit.gains((errors / units)[chosen], (new / units)[chosen])
             errors = new.where(chosen & gained, errors)
             if not k:
                 self.held_out = self.held_out._replace(predictions=(values + errors)[: len(folds[0].held)])
@@ -273,14 +274,10 @@ class Refined(FirstStage):
         return type(self.members[k]).__name__
 
 
-def _unit(scaler: Scaler, rows: Tensor, cols: Tensor) -> Tensor:
-    return scaler.at(scaler.spread, rows, cols).expand(len(rows)).clamp(min=1e-150)
-
-
 def _floored(std: Tensor | None, scaler: Scaler, rows: Tensor, cols: Tensor) -> Tensor:
     """A first stage's std, which is never 0. Without one, the spread of the values."""
-    unit = _unit(scaler, rows, cols)
-    return unit if std is None else std.maximum(1e-4 * unit)
+    spread = unit(scaler, rows, cols)
+    return spread if std is None else std.maximum(1e-4 * spread)
 
 
 def _describe(
@@ -296,5 +293,5 @@ def _describe(
 ) -> Examples:
     """The network's inputs for the queries `at`, from a first stage's mean and std in the user's units."""
     rows, cols, times = rows[at], cols[at], None if times is None else times[at].nan_to_num()
-    mean, std = scaler.standardize(mean[at], rows, cols), (std[at] / _unit(scaler, rows, cols)).clamp(max=1e4)
+    mean, std = scaler.standardize(mean[at], rows, cols), (std[at] / unit(scaler, rows, cols)).clamp(max=1e4)
     return near.describe(network.sources, rows, cols, times, mean.float(), std.float())
