@@ -2,4 +2,4 @@
 model:
   class_path: mcdl.models.ChebyCF
 benchmarks:
-  gowalla: {vectors: 512}
+  yelp2018: {flatness: 3.0, low_pass: 0.5, degree_power: 0.35}  # from a grid on validation entries

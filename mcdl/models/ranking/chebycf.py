@@ -29,7 +29,8 @@ class ChebyCF(Ranker, Solver):
     Args:
         order: K, the polynomial's degree.
         flatness: φ. A larger one widens the plateau at the middle frequencies.
-        vectors: The singular vectors in the ideal low-pass filter V Vᵀ. By default a sixtieth of the shorter side.
+        vectors: The singular vectors in the ideal low-pass filter V Vᵀ. By default a fiftieth of the shorter side,
+            from 4 to 512.
         low_pass: α, that filter's weight.
         degree_power: β.
     """
@@ -62,7 +63,7 @@ class ChebyCF(Ranker, Solver):
         self.low_pass, self.degree_power = low_pass, degree_power
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        return {"vectors": min(512, max(4, min(stats.matrix.shape) // 60))}
+        return {"vectors": min(512, max(4, min(stats.matrix.shape) // 50))}
 
     def build(self, matrix: PartialMatrix) -> None:
         self.register_buffer("basis", torch.zeros(matrix.shape[1], self.vectors))

@@ -49,7 +49,11 @@ class ItemGraph:
 
     def terms(self, histories: SparseMatrix, order: int) -> Iterator[Tensor]:
         """T_k(L) x for k = 0 … `order`, with L = I − 2P, where the columns of x are the rows of `histories`."""
-        return islice(recurrence(lambda x: x.sub(self.smooth(x), alpha=2), self.dense(histories)), order + 1)
+        return islice(recurrence(self._laplacian, self.dense(histories)), order + 1)
+
+    def _laplacian(self, x: Tensor) -> Tensor:
+        smoothed = self.smooth(x)
+        return torch.sub(x, smoothed, alpha=2, out=smoothed)
 
     def eigenvectors(self, count: int, rounds: int = 4) -> tuple[Tensor, Tensor]:
         """P's `count` largest eigenvalues and their vectors V (n, count), which are R̃'s right singular vectors.
