@@ -6,6 +6,7 @@ python benchmarks/ranking.py growth    a synthetic matrix, and one with ten time
 
 import argparse
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -51,21 +52,29 @@ def growth(users: int) -> list[str]:
 
 def alone(function: Callable[..., list[str]], *args: Any) -> list[str]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+        line = pool.submit(function, *args).result()
+    print(*line, file=sys.stderr, flush=True)
+    return line
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=["records", "growth"])
-    parser.add_argument("--datasets", nargs="+", default=DATASETS, help="the other datasets' lines are kept")
+    parser.add_argument("--datasets", nargs="+", default=DATASETS, help="the other lines are kept")
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--untimed", action="store_true", help="leave the seconds out, as on a busy machine")
     parser.add_argument("--users", type=int, default=10_000, help="of the smaller matrix; a multiple of 500")
     args = parser.parse_args()
     if args.table == "records":
         columns = ["dataset", "model", "Recall@20", "NDCG@20", "fit, s", "all lists, s", "peak GiB"]
-        table = pd.DataFrame([alone(record, data, name) for data in args.datasets for name in MODELS], columns=columns)
+        table = pd.DataFrame(
+            [alone(record, data, name) for data in args.datasets for name in args.models], columns=columns
+        )
+        if args.untimed:
+            table[columns[4:6]] = ""
         if (saved := common.ROOT / "benchmarks/results/ranking-records.csv").exists():
             table = pd.concat([table, pd.read_csv(saved, dtype=str)]).drop_duplicates(["dataset", "model"])
-        common.publish("ranking-records", table.sort_values("dataset", kind="stable"))
+        common.publish("ranking-records", table.sort_values(["dataset", "Recall@20"]))
     else:
         columns = ["users × items", "entries", "fit, s", f"{LISTED:,} lists, s", "peak GiB"]
         lines = [alone(growth, users) for users in (args.users, 10 * args.users)]
