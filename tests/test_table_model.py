@@ -1,5 +1,7 @@
 """The default model for tables, its estimators, and the Tables DataModule."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,11 +11,15 @@ import mcdl
 from mcdl.data import Tables
 from mcdl.data.hiding import hide
 from mcdl.models.table.column_gp import ColumnProcesses
+from mcdl.models.table.factors import Factors
 from mcdl.models.table.masked_table import MaskedTable, availability
 from mcdl.models.table.mixture import FREEDOM, Mixture
-from mcdl.models.table.model import Plan, TableEnsemble
+from mcdl.models.table.model import TableEnsemble
 from mcdl.models.table.neighbours import Neighbours
+from mcdl.models.table.network import Network
+from mcdl.models.table.plan import Plan
 from mcdl.nn.dense import inverse
+from mcdl.nn.variables import Layout
 from mcdl.testing import CompleterContract, plain_trainer, rmse
 
 
@@ -25,8 +31,14 @@ class TestTableEnsemble(CompleterContract):
     def few_steps(self, monkeypatch):
         monkeypatch.setattr("mcdl.models.table.column_gp.STEPS", 1)
         monkeypatch.setattr("mcdl.models.table.neighbours.STEPS", 1)
-        monkeypatch.setattr("mcdl.models.table.model.TRIAL_ROWS", 40)
+        monkeypatch.setattr("mcdl.models.table.plan.TRIAL_ROWS", 40)
         monkeypatch.setattr("mcdl.models.table.model.LINEAR_ROUNDS", 3)
+        monkeypatch.setattr("mcdl.models.table.model.FACTOR_ROUNDS", 3)
+
+
+def layout_of(*variables):
+    width = sum(kind if isinstance(kind, int) else 1 for kind in variables)
+    return Layout(replace(mcdl.PartialMatrix.from_dense(np.ones((1, width))), variables=variables))
 
 
 @pytest.fixture
@@ -56,32 +68,64 @@ def test_conditioning_matches_dense_algebra(table):
             assert posterior.evidence[:, i].diff().item() == pytest.approx(densities[1] - densities[0])
 
 
-def test_the_rank_one_update_equals_hiding_the_column(table):
-    linear = random_mixture(1)
-    for j, filled in enumerate(linear.without_each_column(table)):
-        expected = linear(MaskedTable(table.cells, table.seen & (torch.arange(5) != j)))
+@pytest.mark.parametrize("variables", [["number"] * 5, ["number", 3, "count"]])
+def test_the_low_rank_update_equals_hiding_the_variable(table, variables):
+    linear, layout = random_mixture(1), layout_of(*variables)
+    table = MaskedTable(table.cells, table.seen[:, layout.owner])
+    for j, filled in enumerate(linear.without_each_variable(table, layout)):
+        expected = linear(MaskedTable(table.cells, table.seen & (layout.owner != j))).mean
         torch.testing.assert_close(filled, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_factor_analysis_conditions_as_its_covariance_does(table):
+    factors = Factors(2, 5)
+    factors.loadings.normal_()
+    factors.noise.uniform_(0.2, 1)
+    (loadings, mean), found = factors.loadings.tensor_split([2], 1), factors(table)
+    covariance = loadings @ loadings.T + factors.noise.diag()
+    for i, (x, seen) in enumerate(zip(table.cells, table.seen, strict=True)):
+        gain = covariance[~seen][:, seen] @ covariance[seen][:, seen].inverse()
+        expected = mean[~seen, 0] + gain @ (x - mean[:, 0])[seen]
+        spread = covariance[~seen][:, ~seen] - gain @ covariance[seen][:, ~seen]
+        torch.testing.assert_close(found.mean[i, ~seen], expected, atol=2e-3, rtol=2e-3)
+        torch.testing.assert_close(found.variance[i, ~seen], spread.diagonal(), atol=2e-3, rtol=2e-3)
+
+
+def test_the_network_learns_an_interaction_of_a_category_and_a_number():
+    torch.manual_seed(0)
+    x, level = torch.randn(1000), torch.randint(2, (1000,))
+    cells = torch.column_stack([x, x * (2 * level - 1), 1 - level, level])
+    network = Network(layout_of("number", "number", 2))
+    network.fit(cells, torch.ones(1000, 4, dtype=torch.bool), steps=120)
+    number, category = (
+        network(MaskedTable(cells, torch.tensor(s).expand(1000, 4) > 0)).mean for s in ([1, 0, 1, 1], [1, 1, 0, 0])
+    )
+    assert (number - cells)[:, 1].square().mean() < 0.15 and (category[:, 2:].argmax(1) == level).float().mean() > 0.9
+    torch.testing.assert_close(category[:, 2:].sum(1), torch.ones(1000))
+
+
 def test_a_process_is_tried_as_if_the_row_were_unknown(table):
-    linear, processes = random_mixture(1), ColumnProcesses(table.seen)
+    linear, layout = random_mixture(1), layout_of(*["number"] * 5)
+    processes = ColumnProcesses(table.seen, layout)
     row = int(table.seen[:, 0].nonzero()[3])
     trial = MaskedTable(table.cells[row][None], table.seen[row][None] & (torch.arange(5) != 0))
-    found = processes.fit(table, linear.without_each_column(table), trial, linear(trial), torch.tensor([row]))
+    found = processes.fit(
+        table, linear.without_each_variable(table, layout), trial, linear(trial).mean, torch.tensor([row])
+    )
     others, first = table.seen[:, 0] & (torch.arange(40) != row), slice(0, 1)
     inputs = processes.inputs[first, others]
     weights = torch.linalg.solve(processes.covariance(inputs, first)[0], table.cells[others, 0])
-    expected = processes.kernel(linear(trial)[None] * processes.usable[0], inputs, first)[0, 0] @ weights
+    expected = processes.kernel(linear(trial).mean[None] * processes.usable[0], inputs, first)[0, 0] @ weights
     assert found[0, 0] == pytest.approx(expected.item(), abs=1e-3)
 
 
 def test_neighbours_find_repeated_values_and_can_ignore_a_row():
     torch.manual_seed(0)
     sites = torch.randn(30, 2).repeat(6, 1)  # one column determines the other, but by no smooth rule
-    cells, neighbours = torch.cat([sites, torch.randn(180, 2)], 1), Neighbours((180, 4))
+    cells, neighbours = torch.cat([sites, torch.randn(180, 2)], 1), Neighbours(180, layout_of(*["number"] * 4))
     neighbours.fit(MaskedTable(cells, torch.ones(180, 4, dtype=torch.bool)), cells)
     for column, low, high in (0, 0, 0.1), (3, 0.7, 2):
-        found = neighbours(MaskedTable(cells, (torch.arange(4) != column).expand(180, 4)), torch.arange(180))
+        found = neighbours(MaskedTable(cells, (torch.arange(4) != column).expand(180, 4)), torch.arange(180)).mean
         assert low < (found - cells)[:, column].square().mean() < high
 
 
@@ -110,22 +154,23 @@ def test_a_second_fit_starts_afresh():
 def test_a_table_larger_than_the_plan_uses_a_sample():
     data = Tables("diabetes")
     model = mcdl.fit(TableEnsemble(effort=1e-5), data.given)
-    assert max(model.plan[:3]) < 442 and rmse(model, data.test) < 0.8
+    assert max(model.plan.estimators.values()) < 442 and rmse(model, data.test) < 0.8
 
 
 @pytest.mark.parametrize("shape", [(5, 2), (500, 30), (20_000, 8), (100_000, 100), (10**7, 20)])
 def test_plans_stay_small(shape):
     m, n = shape
-    plan = Plan.of(m, n, 0.2 * n, 1)
-    assert max(plan[:3]) <= m and plan.process_rows * n**2 <= 2**24 and plan.neighbour_rows * n <= 2**18
+    plan = Plan.of(m, n, n, n, 0.2 * n, 1)
+    assert max(plan.estimators.values()) <= m and plan.processes * n**2 <= 2**24 and plan.neighbours * n <= 2**18
 
 
-def test_a_wide_table_gets_the_linear_estimator_and_a_wider_one_is_refused():
-    rng = np.random.default_rng(0)
-    train, test = mcdl.PartialMatrix.from_dense(rng.normal(size=(30, 2)) @ rng.normal(size=(2, 300))).split(0.05)
-    assert rmse(mcdl.fit("table", train), test) < 0.3
-    with pytest.raises(mcdl.InputError, match=r"at most 2,000 columns.*'pca'"):
-        mcdl.fit("table", mcdl.PartialMatrix.from_dense(np.ones((2, 2001))))
+@pytest.mark.parametrize("shape", [(30, 100), (20, 2100)])
+def test_a_wide_table_is_filled_as_well_as_by_pca(shape):
+    rng, (m, n) = np.random.default_rng(0), shape
+    cells = rng.normal(size=(m, 3)) @ rng.normal(size=(3, n)) + rng.normal(0, 0.5, shape)
+    holes = np.where(rng.random(shape) < 0.45, np.nan, cells)
+    ours, pca = (np.linalg.norm(mcdl.Imputer(name).fit_transform(holes) - cells) for name in ("table", "pca"))
+    assert ours < pca
 
 
 @pytest.mark.parametrize("pattern", ["random", "patches", "modalities"])

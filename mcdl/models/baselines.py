@@ -9,7 +9,7 @@ from mcdl.matrix import PartialMatrix
 from mcdl.models.base import AcrossBlocks
 from mcdl.models.solver import Solver
 from mcdl.nn.biases import Biases
-from mcdl.nn.sparse import Entries
+from mcdl.nn.sparse import Entries, SparseMatrix
 
 
 class Mean(Solver):
@@ -29,6 +29,9 @@ class Mean(Solver):
         return torch.zeros(len(rows), device=rows.device)
 
     cold = forward
+
+    def complete_rows(self, entries: SparseMatrix) -> Tensor:
+        return entries.values.new_zeros(entries.shape)
 
 
 class Bias(Solver):

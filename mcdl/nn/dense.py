@@ -1,6 +1,7 @@
 """Small dense problems: inverting positive definite matrices, and minimising over a few tensors."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 
 import torch
 from torch import Tensor
@@ -16,11 +17,21 @@ def inverse(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return half.mT @ half, volume
 
 
-def minimise(loss: Callable[[], Tensor], tensors: Sequence[Tensor], steps: int, lr: float) -> None:
-    """Change a few small tensors in place by Adam, with a rate that falls to zero over the second half."""
-    optimizer = torch.optim.Adam([tensor.requires_grad_() for tensor in tensors], lr, betas=(0.8, 0.95), fused=True)
+def minimise(
+    loss: Callable[[], Tensor], tensors: Sequence[Tensor], steps: int, lr: float, decay: Sequence[float] = ()
+) -> None:
+    """Change a few small tensors in place by Adam, with a rate that falls to zero over the second half.
+
+    `decay` has a decoupled weight decay for each of the first tensors.
+    """
+    groups: dict[float, list[Tensor]] = {}
+    for tensor, rate in zip(tensors, chain(decay, repeat(0.0)), strict=False):
+        groups.setdefault(rate, []).append(tensor.requires_grad_())
+    settings = [{"params": members, "weight_decay": rate} for rate, members in groups.items()]
+    optimizer = torch.optim.AdamW(settings, lr, betas=(0.8, 0.95), fused=True)
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - step / steps))
+        for group in optimizer.param_groups:
+            group["lr"] = lr * min(1, 2 * (1 - step / steps))
         with torch.enable_grad():
             loss().backward()
         optimizer.step()

@@ -3,10 +3,13 @@
 import copy
 from typing import Self
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
+from mcdl.matrix.variables import indicators
 from mcdl.nn.scaling import Scaler, Scaling
 
 
@@ -94,3 +97,15 @@ class Gaussian(Likelihood):
 
     def clip(self, values: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
         return self.scaler.clip(values, rows, cols)
+
+
+class Mixed(Gaussian):
+    """For a model that reads a matrix's `variables`: as `Gaussian`, but a category's indicators stay 0 and 1."""
+
+    def fit(self, matrix: PartialMatrix) -> Self:
+        super().fit(matrix)
+        if matrix.variables:
+            require(self.scaling == "columns", "a table of mixed types needs scaling='columns'")
+            kept = [*indicators(matrix.variables, matrix.shape[1]), False]
+            self.scaler.centre.masked_fill_(torch.tensor(kept, device=matrix.cols.device), 0)
+        return self

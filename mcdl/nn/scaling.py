@@ -38,7 +38,7 @@ class Scaler(nn.Module):
 
     It works in float64, so a huge offset costs no accuracy. Empty and unseen columns or rows (index -1) use the whole
     matrix's figures. A constant one has scale 0, so its prediction is that constant. The indicators of a category
-    are left as 0 and 1 under "columns".
+    are only centred.
 
     Attributes:
         centre: What is subtracted; `scale` is what the rest is divided by.
@@ -69,7 +69,7 @@ class Scaler(nn.Module):
             figures = own.where(~own.isnan(), figures)
             if scaling == "columns" and matrix.variables:  # standardised, a rare level would be an outlier
                 kept = torch.tensor([*indicators(matrix.variables, size), False], device=values.device)
-                figures = figures.where(~kept, figures.new_tensor([0, 1, 1, 0, 1])[:, None])
+                figures[1:] = figures[1:].where(~kept, figures.new_tensor([1, 1, 0, 1])[:, None])
         elif scaling == "global":
             constant = figures[3] == figures[4]
             figures[0], figures[1:3] = figures[3].where(constant, figures[0]), figures[1:3] * ~constant
@@ -115,6 +115,8 @@ def choose_scaling(matrix: PartialMatrix) -> Scaling:
     """
     values = matrix.values.double()
     whole, gains = values.std(correction=0), {"global": -math.inf}
+    if matrix.variables:
+        return "columns"
     if matrix.image_shape or not whole > 0:
         return "global"
     sides = {"columns": (matrix.cols, matrix.shape[1]), "rows": (matrix.rows, matrix.shape[0])}

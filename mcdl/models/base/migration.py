@@ -6,6 +6,9 @@ This file freezes the defaults and the size rules of the code that wrote them. I
 import math
 from typing import Any
 
+import numpy as np
+import torch
+
 from mcdl.imports import class_path
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import settings
@@ -69,6 +72,8 @@ def from_format_1(checkpoint: dict[str, Any], cls: Any, allow_import: bool) -> N
             for name in "centre", "scale", "low", "high":
                 state[f"{owner}likelihood.scaler.{name}"] = state.pop(f"{owner}scaler.{name}")
             state[f"{owner}likelihood.scaler.spread"] = state[f"{owner}likelihood.scaler.scale"]
+        for owner in [key.removesuffix("first_weights") for key in state if key.endswith("first_weights")]:
+            _upgrade_table_state(state, owner)
         # A Gibbs sampler that goes on gives its next sweep the share that it would have had.
         for owner in [key.removesuffix("average.left") for key in state if key.endswith("average.left")]:
             state[f"{owner}total_weight"] = state[f"{owner}tau"] * record["step_count"] / 3
@@ -106,7 +111,9 @@ def _sizes(family: list[str], chosen: dict[str, Any], matrix: PartialMatrix, hel
     per_node = len(matrix) / (len(matrix.rows.unique()) + len(matrix.cols.unique()))
     if "DiffusionNetwork" in family and chosen["start"] == "half":
         return {"scaling": "uncentred"}
-    if "TableEnsemble" in family or ("PCA" in family and chosen["standardize"]):
+    if "TableEnsemble" in family:
+        return {"scaling": "columns", "sizes": _table_sizes(matrix, chosen["effort"])}
+    if "PCA" in family and chosen["standardize"]:
         return {"scaling": "columns"}
     if "Autoencoder" in family:
         table = density / (1 - held_out) >= 1 / 3 or bool(matrix.image_shape)
@@ -130,3 +137,32 @@ def _sizes(family: list[str], chosen: dict[str, Any], matrix: PartialMatrix, hel
         sizes = next(sizes for least, sizes in table_of_sizes.items() if per_node / (1 - held_out) >= least)
         return dict(zip(("rank", "state", "width", "rounds", "hide", "dropout", "budget"), sizes, strict=True))
     return {}
+
+
+def _table_sizes(matrix: PartialMatrix, effort: float) -> dict[str, Any]:
+    m, n = len(matrix.rows.unique()), matrix.shape[1]
+    gaps, budget = n - len(matrix) / m, 1.5e10 * effort
+    row_cost = 1500 + gaps**2 * (25 + gaps / 10) + n**2 / 5
+    count = 8 if (affordable := budget / (m * row_cost)) > 60 else 4
+    largest = max(2, min(m / 10, max(16, m**0.5 / 3), 2 * affordable / count))
+    components = np.geomspace(max(2, largest / 6), largest, count).round().astype(int).tolist()
+    rows = dict.fromkeys(("linear", "mixtures"), max(10 * n, budget / (row_cost * (40 + 3 * sum(components)))))
+    rows["neighbours"] = min(budget / (m * n * 4), 2**18 / n)
+    rows["processes"] = min((20 * budget / n) ** (1 / 3), 2**24 / n**2, budget / (m * (gaps + 1) * (3 + n / 20)))
+    sizes = {name: min(m, max(100, int(size))) for name, size in rows.items()}
+    if n > 256 or m < 8 or n == 1:
+        return {"linear": sizes["linear"]}
+    return sizes | {"components": components, "trial": min(1200, 8 * m)}
+
+
+def _upgrade_table_state(state: dict[str, Any], owner: str) -> None:
+    """The weights of `TableEnsemble` moved into its stack, whose gate starts shut."""
+    weights, first = (state.pop(owner + name).T for name in ("weights", "first_weights"))
+    trial, n = state.pop(f"{owner}trial_predictions", None), weights.shape[1]
+    count = 1 if trial is None else 4
+    shapes = {"gate": (count, count), "usual": (count, n), "trust": (count + 1,), "scale": (n,)}
+    new = {f"stack.{name}": torch.zeros(shape) for name, shape in shapes.items()} | {"stack.weights": weights[:count]}
+    if trial is not None:
+        new["trial_estimates"] = torch.stack([trial, torch.ones_like(trial)])
+        new |= {"first_weights": first, "processes.centre": torch.zeros(n)}
+    state |= {owner + name: tensor for name, tensor in new.items()}

@@ -1,14 +1,23 @@
 """A dense table with missing cells, indexed for the estimators that fill it."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mcdl.nn.sparse import SparseMatrix
+from mcdl.nn.variables import Layout
 
 BLOCK_SIZE = 2**17
 FARTHEST = 1e4  # standard deviations; a wilder cell in a new row would overflow float32 kernels
+
+
+class Moments(NamedTuple):
+    """What an estimator predicts for some cells."""
+
+    mean: Tensor
+    variance: Tensor
 
 
 class Block(NamedTuple):
@@ -35,18 +44,24 @@ class MaskedTable:
     Attributes:
         blocks: The rows, grouped by their number of gaps so that little is padding. They are in float64.
         missing: For each column, the rows that lack it.
+        coded: The same table with one column for each variable of the `layout`, where that has categories.
     """
 
-    def __init__(self, cells: Tensor, seen: Tensor) -> None:
+    def __init__(self, cells: Tensor, seen: Tensor, layout: Layout | None = None) -> None:
         self.cells, self.seen, self.blocks = cells.clamp(-FARTHEST, FARTHEST) * seen, seen, []
         self.missing = (~seen).T.nonzero()[:, 1].split((~seen).sum(0).tolist())
         counts, order = (~seen).sum(1).sort(descending=True, stable=True)
         start, widths = 0, counts.clamp(min=1).tolist()
         while start < len(order):
-            rows = order[start : start + max(1, BLOCK_SIZE // (widths[start] ** 2 + 2 * seen.shape[1]))]
+            size = max(1, BLOCK_SIZE // (widths[start] ** 2 + 2 * seen.shape[1]))
+            alike = bisect_left(widths, -0.7 * widths[start], start, key=lambda width: -width) - start
+            rows = order[start : start + min(size, max(alike, 2**12 // widths[start] ** 2, 1))]
             gaps = seen[rows].byte().argsort(dim=1, stable=True)[:, : widths[start]].clone()
             self.blocks.append(Block(rows, self.cells[rows].double(), seen[rows].double(), gaps))
             start += len(rows)
+        self.coded = (
+            MaskedTable(layout.codes(self.cells), seen[:, layout.first]) if layout and layout.has_categories else None
+        )
 
 
 def dense_rows(entries: SparseMatrix, rows: Tensor) -> tuple[Tensor, Tensor]:

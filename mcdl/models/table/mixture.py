@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mcdl.models.table.masked_table import Block, MaskedTable
+from mcdl.models.table.masked_table import Block, MaskedTable, Moments
 from mcdl.nn.dense import inverse
+from mcdl.nn.variables import Layout
 
 FREEDOM = 6.0  # degrees of freedom: an outlying row does not own the covariance
 TEMPERATURE = 1.5  # fitted components are overconfident about new rows
@@ -20,7 +21,7 @@ class Posterior(NamedTuple):
         offsets: (K, b, n) each cell less the component's mean; for a missing cell, its expectation.
         spread: (K, b, k, k) the covariance of the missing cells.
         evidence: (K, b) the log joint density of the component and the observed cells, up to a constant.
-        typicality: (K, b) the weight that the t distribution gives the row.
+        typicality: (K, b) the weight that the t distribution gives the row. The missing cells' variance falls with it.
     """
 
     offsets: Tensor
@@ -41,6 +42,13 @@ class Mixture(nn.Module):
         self.register_buffer("log_size", torch.zeros(components).double())
         self.register_buffer("mean", torch.zeros(components, columns).double())
         self.register_buffer("covariance", torch.eye(columns).double().repeat(components, 1, 1))
+
+    def start_independent(self, cells: Tensor, seen: Tensor) -> None:
+        """Start from each column's own mean and variance."""
+        count = seen.sum(0) + 1
+        mean = cells.sum(0) / count
+        self.mean.copy_(mean)
+        self.covariance.copy_(((((cells - mean) * seen).square().sum(0) + 1) / count).diag())
 
     def start(self, filled: Tensor, covariance: Tensor) -> None:
         """Place the components by two rounds of k-means on complete rows, from random ones."""
@@ -91,30 +99,42 @@ class Mixture(nn.Module):
             evidence, typicality = self.log_size[:, None] - surprise / 2, freedom / (FREEDOM + distance)
             yield block, Posterior(offsets.scatter_add_(2, gaps, -moves), spread, evidence, typicality)
 
-    def forward(self, table: MaskedTable) -> Tensor:
-        """(m, n) the table, with each missing cell's expectation."""
-        filled = torch.empty_like(table.cells)
+    def forward(self, table: MaskedTable) -> Moments:
+        """(m, n) the table with each missing cell's expectation, and their variances."""
+        filled, variance = torch.empty_like(table.cells), torch.zeros_like(table.cells)
         for block, posterior in self.posteriors(table.blocks, inverse(self.covariance)):
-            share = (posterior.evidence / TEMPERATURE).softmax(0)
-            filled[block.rows] = (share[..., None] * (posterior.offsets + self.mean[:, None])).sum(0).float()
-        return filled
+            share, means = (
+                (posterior.evidence / TEMPERATURE).softmax(0)[..., None],
+                posterior.offsets + self.mean[:, None],
+            )
+            mean = (share * means).sum(0)
+            within = posterior.spread.diagonal(dim1=2, dim2=3) / posterior.typicality[..., None]
+            between = (means - mean).gather(2, block.gaps.expand_as(within)).square()
+            filled[block.rows] = mean.float()
+            variance[block.rows[:, None], block.gaps] = (share * (within + between)).sum(0).float()
+        return Moments(filled, variance)
 
-    def without_each_column(self, table: MaskedTable) -> Tensor:
-        """(n, m, n) at [j], the table as the first component would fill it if column j were missing too.
+    def without_each_variable(self, table: MaskedTable, layout: Layout) -> Tensor:
+        """(p, m, n) at [j], the table as the first component would fill it if variable j were missing too.
 
-        Hiding one more cell changes a row's posterior by a term of rank one, so nothing is solved again.
+        Hiding a few more cells changes a row's posterior by a term of low rank, so nothing is solved again.
         """
-        filled, inverted = table.cells.new_empty(table.cells.shape[1], *table.cells.shape), inverse(self.covariance)
-        precision = inverted[0][0]
+        spans, owner = layout.spans, layout.owner
+        filled, inverted = table.cells.new_empty(len(spans), *table.cells.shape), inverse(self.covariance)
+        precision, (_, n) = inverted[0][0], table.cells.shape
         for block, posterior in self.posteriors(table.blocks, inverted):
             offsets, coupling = posterior.offsets[0], precision[block.gaps]
-            response = posterior.spread[0] @ coupling
-            errors = (offsets @ precision / (precision.diagonal() - (response * coupling).sum(1))).where(
-                block.seen > 0, 0
-            )
-            rows = (offsets + self.mean[0])[:, None] - errors.diag_embed()
-            rows.scatter_add_(2, block.gaps[:, None].expand(-1, len(precision), -1), (response * errors[:, None]).mT)
-            filled[:, block.rows] = rows.transpose(0, 1).float()
+            response, pull = posterior.spread[0] @ coupling, offsets @ precision
+            errors = pull / (precision.diagonal() - (response * coupling).sum(1))
+            for span in (span for span in spans if span.stop - span.start > 1):
+                own = precision[span, span] - coupling[..., span].mT @ response[..., span]
+                errors[:, span] = torch.linalg.solve_ex(own, pull[:, span]).result
+            errors = errors.where(block.seen > 0, 0)
+            moves = errors.new_zeros(len(spans), *block.gaps.shape)
+            moves.index_add_(0, owner, (response * errors[:, None]).permute(2, 0, 1))
+            rows = (offsets + self.mean[0]).repeat(len(spans), 1, 1).scatter_add_(2, block.gaps.expand_as(moves), moves)
+            rows[owner, :, torch.arange(n, device=owner.device)] -= errors.T
+            filled[:, block.rows] = rows.float()
         return filled
 
 

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from mcdl.models.table.masked_table import MaskedTable, availability
+from mcdl.models.table.masked_table import MaskedTable, Moments, availability
 from mcdl.nn.dense import minimise
+from mcdl.nn.variables import Layout
 
 STEPS = 40
 CHUNK = 2**19
@@ -18,8 +19,11 @@ class Neighbours(nn.Module):
     and of g / (g + 0.02), which tells a repeated value from any other. So it finds, as a forest does, the rows that
     share a site, a batch or a recipe. It is trained to predict each observed cell from the other rows.
 
+    A category counts as one column of codes, and its levels' probabilities are their shares of the weight.
+
     Args:
-        shape: The shape (m, n) of the table to remember.
+        rows: The number of rows to remember.
+        layout: The table's variables.
     """
 
     cells: Tensor
@@ -28,15 +32,16 @@ class Neighbours(nn.Module):
     quantiles: Tensor
     weights: Tensor
 
-    def __init__(self, shape: tuple[int, int]) -> None:
+    def __init__(self, rows: int, layout: Layout) -> None:
         super().__init__()
-        m, n = shape
+        self.layout, m, n = layout, rows, len(layout.first)
         for name in "cells", "seen", "ordered", "quantiles":
             self.register_buffer(name, torch.zeros(n, m))
         self.register_buffer("weights", torch.zeros(2, n, n))
 
     def fit(self, table: MaskedTable, filled: Tensor) -> None:
         """Remember a table. `filled` stands in for its missing cells in distances only."""
+        table, filled = (table.coded, self.layout.codes(filled)) if table.coded else (table, filled)
         (m, n), device = filled.shape, filled.device
         self.cells.copy_(table.cells.T)
         self.seen.copy_(table.seen.T)
@@ -48,32 +53,51 @@ class Neighbours(nn.Module):
         terms = [filled.new_zeros(2, *shape) for shape in ((1, 1), (n, 1), (1, n), (n, n))]
 
         columns, curve = torch.arange(n, device=device)[None], self._curve()
+        is_category = self.layout.is_indicator[self.layout.first]
 
         def weights() -> Tensor:
             return (terms[0] + terms[1] + terms[2] + terms[3]).exp() * 4 / n
 
         def loss() -> Tensor:
-            rows = torch.randperm(m, device=device)[: 48 if m * n < 2**16 else 24]
+            rows = torch.randperm(m, device=device)[: max(24, min(48, 2**19 // (m * n)))]
             kept = weights() * (torch.rand_like(chance) < chance)
-            found = self._attend(self.quantiles.T[rows], table.seen[rows], kept, columns, rows, curve)
-            errors = found - table.cells[rows]
-            fit = (2 * errors.square().log1p() * table.seen[rows]).sum() * m / len(rows)
+            shares = self._attend(self.quantiles.T[rows], table.seen[rows], kept, columns, rows, curve)
+            errors = self.cells - table.cells[rows, :, None]
+            if self.layout.has_categories:  # for which the error is the weight of the other levels
+                errors = errors.where(~is_category[:, None], errors.sign().abs_())
+            errors = (shares * errors).sum(2)
+            losses = torch.where(is_category, -0.5 * (1.05 - errors * is_category).log(), errors.square().log1p())
+            fit = (2 * losses * table.seen[rows]).sum() * m / len(rows)
             return fit + 2 * sum(term.square().sum() for term in terms[1:])
 
         minimise(loss, terms, STEPS, lr=0.15)
         self.weights.copy_(weights())
 
-    def forward(self, table: MaskedTable, sources: Tensor | None = None) -> Tensor:
+    def forward(self, table: MaskedTable, sources: Tensor | None = None) -> Moments:
         """(k, n) predictions at the table's gaps. `sources` (k,) names for each row a remembered one to ignore."""
-        quantiles, found = self._quantiles(table.cells), torch.zeros_like(table.cells)
-        size, curve = max(1, CHUNK // self.cells.numel()), self._curve()
+        mean, square, table = torch.zeros_like(table.cells), torch.zeros_like(table.cells), table.coded or table
+        quantiles, squares = self._quantiles(table.cells), self.cells.square()
+        size, curve, levels = max(1, CHUNK // self.cells.numel()), self._curve(), self._levels()
         for block in table.blocks:
             for rows, gaps in zip(block.rows.split(size), block.gaps.split(size), strict=True):
                 ignored = None if sources is None else sources[rows]
-                found[rows[:, None], gaps] = self._attend(
-                    quantiles[rows], table.seen[rows], self.weights, gaps, ignored, curve
-                )
-        return found
+                shares = self._attend(quantiles[rows], table.seen[rows], self.weights, gaps, ignored, curve)
+                mean[rows] = self._average(shares, gaps, *levels)
+                square[rows[:, None], self.layout.first[gaps]] = (shares * squares[gaps]).sum(2)
+        return Moments(mean, square - mean.square())
+
+    def _levels(self) -> tuple[Tensor, Tensor]:
+        """(p, m) for each remembered cell, what it adds to a prediction, and in which column."""
+        first = self.layout.first[:, None]
+        is_category = self.layout.is_indicator[first]
+        return self.cells.where(~is_category, 1), first + (self.cells * is_category).long()
+
+    def _average(self, shares: Tensor, targets: Tensor, values: Tensor, places: Tensor) -> Tensor:
+        """(b, n) from the (b, k, m) weights of the remembered rows."""
+        terms, found = shares * values[targets], shares.new_zeros(len(shares), len(self.layout.owner))
+        if not self.layout.has_categories:  # the same, faster
+            return found.scatter_add(1, targets.expand(len(shares), -1), terms.sum(2))
+        return found.scatter_add(1, places[targets].flatten(1).expand(len(shares), -1), terms.flatten(1))
 
     def _quantiles(self, cells: Tensor) -> Tensor:
         ranks = sum(torch.searchsorted(self.ordered, cells.T.contiguous() + margin) for margin in (-1e-5, 1e-5))
@@ -86,12 +110,16 @@ class Neighbours(nn.Module):
     def _attend(
         self, quantiles: Tensor, seen: Tensor, weights: Tensor, targets: Tensor, ignored: Tensor | None, curve: Curve
     ) -> Tensor:
-        """(b, k) predictions for b rows in the columns `targets`, which is (b, k), or (1, k) if they share them."""
+        """(b, k, m) weights for b rows in the variables `targets`, which is (b, k), or (1, k) if they share them."""
         gap = (quantiles[:, :, None] - self.quantiles).abs_()
         mismatch = torch.addcdiv(*curve, gap + 0.02)
         weights = weights[:, targets] * seen[:, None]
         scores = torch.baddbmm(1e4 * (self.seen[targets] - 1), weights[0], gap, alpha=-4)
         scores = scores.baddbmm_(weights[1], mismatch, alpha=-1)
-        if ignored is not None:
-            scores = scores.scatter_(2, ignored[:, None, None].expand(-1, targets.shape[1], 1), -2e4)
-        return (scores.softmax(2) * self.cells[targets]).sum(2)
+        if ignored is not None:  # a row beyond the memory has nothing to ignore
+            last = scores.shape[2] - 1
+            places, penalty = ignored.clamp(max=last), -2e4 * (ignored <= last)
+            scores = scores.scatter_add_(
+                2, *(x[:, None, None].expand(-1, targets.shape[1], 1) for x in (places, penalty))
+            )
+        return scores.softmax(2)
