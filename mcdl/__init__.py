@@ -27,6 +27,7 @@ __getattr__, __dir__, __all__ = exports(
         "models": "models",
         "nn": "nn",
         "plots": "plots",
+        "pool": "imputer",
         "recipes": "recipes",
         "testing": "testing",
     },

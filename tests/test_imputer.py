@@ -99,11 +99,13 @@ def test_a_frame_keeps_its_labels_text_and_types():
     ).set_axis([7, 7, 3, 1])
     with pytest.warns(UserWarning, match="stay empty: 'never'"):
         filled = Imputer().fit_transform(frame)
-    untouched = ["name", "whole", "never", "site", "day"]
+    untouched = ["name", "id", "whole", "never", "day"]
     pd.testing.assert_frame_equal(filled[untouched], frame[untouched])
     assert list(filled) == list(frame) and filled.drop(columns=untouched).notna().all(axis=None)
     assert filled["height"].dtype == np.float32 and (filled["same"] == 0.1).all()
-    assert filled["id"].tolist()[:2] == [2**60 + 1, 2**60 + 3]
+    assert filled["site"].dtype == frame["site"].dtype
+    forced = Imputer("mean", types={"id": "number", "never": "text"}).fit_transform(frame)["id"]
+    assert forced.notna().all() and forced.tolist()[:2] == [2**60 + 1, 2**60 + 3]
 
 
 @pytest.mark.parametrize("cells", [[[1, np.nan], [2, 4], [3, 6], [np.nan, 8], [5, 10]], [[1.0], [np.nan], [3.0]]])

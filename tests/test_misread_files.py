@@ -38,7 +38,9 @@ def records(reading):
 
 def filled_with_half(source, out, **options):
     table = read_table(source, **options)
-    writer.write([table.filled(np.nan_to_num(table.cells, nan=0.5), out)], out, header=bool(table.sheet.names))
+    levels = {k: table.frame[k].dropna().min() for k, kind in enumerate(table.types) if kind in ("boolean", "category")}
+    filled = table.frame.fillna(dict.fromkeys(table.numbers, 0.5) | levels)
+    writer.write([table.filled(filled, out)], out, header=bool(table.sheet.names))
     return out
 
 
@@ -229,6 +231,7 @@ def test_parquet_keeps_its_index_and_its_types(tmp_path, index):
     (frame := pd.DataFrame(columns).set_axis(index)).to_parquet(source := tmp_path / "in.parquet")
     found = pd.read_parquet(filled_with_half(source, tmp_path / "out.parquet"))
     expected = pd.read_parquet(source).assign(x=frame["x"].fillna(0.5), count=[1, 0.5, 3], ok=frame["ok"].fillna(False))
+    expected["kind"] = expected["kind"].fillna("u")
     pd.testing.assert_frame_equal(found, expected, check_exact=True, check_index_type="equiv")
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet")["big"].to_pylist() == [2**60 + 1, None, 2**60 + 2]
     assert len(read_table(filled_with_half(source, tmp_path / "out.xlsx")).numbers) == 3

@@ -124,7 +124,7 @@ def test_a_known_row_keeps_its_old_entries_when_it_gets_a_new_one(run, ratings):
 
 
 def test_a_model_that_cannot_fold_in_says_so(run, ratings):
-    lines = run("complete", "early.csv", "--model", "mean", "--save", "m.ckpt")
+    lines = run("complete", "early.csv", "--model", "softimpute", "--save", "m.ckpt")
     assert run("complete", "early.csv", "--load", "m.ckpt") == lines
     run("complete", "late.csv", "--load", "m.ckpt", status=1)
     assert "cannot predict new rows" in run.said
@@ -176,7 +176,7 @@ def test_duplicates_follow_the_rule(run, rule, value):
         (["complete", "--load", CLEAN, "--model", "bias"], "does not train"),
         (["recommend", CLEAN, "-k", 0], "at least 1"),
         (["impute", "out.csv"], "also reads or writes"),
-        (["impute", INPUTS / "cold-pairs.csv"], "no numeric column"),
+        (["impute", INPUTS / "cold-pairs.csv", "--keep", "item"], "no numeric column"),
         (["impute", INPUTS / "table.csv", "--keep", "hieght"], "no column 'hieght'"),
     ],
 )
@@ -215,12 +215,13 @@ def test_the_name_chooses_the_format(run, out):
     )
 
 
-def test_impute_fills_only_the_gaps_of_numeric_columns(run):
+def test_impute_fills_only_the_gaps(run):
     before = list(csv.reader((INPUTS / "table.csv").read_text().splitlines()))
     after = run("impute", INPUTS / "table.csv")
     for i, k in (2, 1), (3, 1), (3, 2), (4, 2):
         assert [165, 58][k - 1] <= float(after[i][k]) <= [182, 80][k - 1]
         after[i][k] = before[i][k]
+    assert after[3].pop() in ("north", "south") and not before[3].pop()
     assert after == before and re.search("left empty.*'never'", run.said)
 
 
@@ -245,7 +246,7 @@ def test_impute_keeps_the_types_of_a_typed_file(run, kind):
 def test_impute_invents_no_key_unless_it_is_told_to(run):
     lines = run("impute", INPUTS / "keys.csv", "--model", "mean")
     assert lines[2:5] == [["102", "", "51", "80"], ["", "60614", "40", "70.2"], ["104", "30301", "29", "72.4"]]
-    assert "numbers: 'age', 'weight'" in run.said and "keys, passed through: 'subject', 'zip'" in run.said
+    assert "numbers: 'weight'\ncounts: 'age'" in run.said and "keys, passed through: 'subject', 'zip'" in run.said
     lines = run("impute", INPUTS / "keys.csv", "--model", "mean", "--types", "subject=number", "weight=key")
     assert (lines[3][0], lines[4][3]) == ("103", "")
     run("impute", INPUTS / "keys.csv", "--types", "age=boolean", status=1)

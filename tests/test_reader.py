@@ -364,7 +364,7 @@ def test_tables(saved, text, numbers):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\nx,y\n", "no numeric column among 'a', 'b'"),
+        ("a,b\nx,y\n", "no numeric column.*'a', 'b'"),
         ("a,b\n1,2\n3\n", "line 3 has 1 cell"),
         ("a,b\n1,2\n3,-inf\n", "line 3: '-inf' in 'b'"),
         ("a,b\n1,2\n3,4\n5,six\n", "line 4: 'six' in 'b'.*--keep"),

@@ -50,17 +50,19 @@ def write_csv(
                 names = for_spreadsheet(pa.array(map(str, frame.columns), pa.string()))
                 csv.writer(line, delimiter=sep).writerow(names.to_pylist())
                 file.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
-            columns, quoted = zip(*(_cells(column, sep) for _, column in frame.items()), strict=True)
-            style = "needed" if any(quoted) else "none"  # "needed" quotes every text
+            columns, quoted = _cells(frame, sep)
+            style = "needed" if quoted else "none"  # "needed" quotes every text
             options = pa.csv.WriteOptions(include_header=False, batch_size=2**14, delimiter=sep, quoting_style=style)
-            pa.csv.write_csv(pa.table(list(columns), names=[""] * len(columns)), file, options)
+            pa.csv.write_csv(pa.table(columns, names=[""] * len(columns)), file, options)
 
 
-def _cells(column: pd.Series, sep: str) -> tuple[pa.Array, bool]:
-    """A column ready to write, and whether it needs quotes."""
-    if column.dtype.kind in "iuf":
-        return pa.array(column), False
-    codes, distinct = pd.factorize(column)
-    texts = for_spreadsheet(pa.array(pd.Index(distinct).astype("str").to_numpy(object), pa.string()))
+def _cells(frame: pd.DataFrame, sep: str) -> tuple[list[pa.Array], bool]:
+    """The columns ready to write, and whether any needs quotes. All their distinct texts are checked at once."""
+    columns = [column for _, column in frame.items()]
+    coded = {k: pd.factorize(column) for k, column in enumerate(columns) if column.dtype.kind not in "iuf"}
+    parts = [pa.array(distinct.astype("str").to_numpy(object), pa.string()) for _, distinct in coded.values()]
+    texts, start = for_spreadsheet(pa.chunked_array(parts, pa.string()).combine_chunks()), 0
+    for k, (codes, distinct) in coded.items():
+        columns[k], start = texts.take(pa.array(start + codes, mask=codes < 0)), start + len(distinct)
     quoted = bool(pc.any(pc.match_substring_regex(texts, f'["\r\n{sep}]')).as_py())
-    return texts.take(pa.array(codes, mask=codes < 0)), quoted
+    return [column if k in coded else pa.array(column) for k, column in enumerate(columns)], quoted
