@@ -78,5 +78,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         archive = subprocess.run(["git", "archive", RELEASE, "mcdl"], cwd=common.ROOT, check=True, capture_output=True)
         subprocess.run(["tar", "-x"], cwd=scratch, input=archive.stdout, check=True)
-        lines = [measure(name, [Path(scratch), common.ROOT], Path(scratch)) for name in names]
+        lines = []
+        for name in names:
+            lines.append(measure(name, [Path(scratch), common.ROOT], Path(scratch)))
+            print(lines[-1], flush=True)
     common.publish(f"against-release-{table}", pd.DataFrame(lines))

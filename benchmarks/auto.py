@@ -17,7 +17,8 @@ from mcdl import bench
 from mcdl.data import InMemory, MovieLens
 from mcdl.nn.metrics import Metrics
 
-DATASETS = ["davis", "kiba", "coat", "hangzhou", "birmingham", "ml-100k", "ml-1m", "flixster", "douban", "yahoo-music"]
+DATASETS = ["davis", "kiba", "coat", "hangzhou", "birmingham", "ml-100k", "ml-1m"]
+DATASETS += ["ml-100k-monti", "flixster", "douban", "yahoo-music"]
 SOURCES = [["columns"], ["rows"], ["columns", "rows"], ["columns", "rows", "order"], ["columns", "rows", "times"]]
 ABLATED = {"davis": SOURCES[:3], "kiba": SOURCES[:3], "birmingham": SOURCES[:4], "ml-100k": [*SOURCES[:3], SOURCES[4]]}
 

@@ -41,7 +41,7 @@ class Auto(Refined):
         self,
         members: Sequence[Completer] | None = None,
         tried: Sequence[str] | None = None,
-        fold_steps: int | None = 100,
+        fold_steps: int | None = 60,
         **kwargs: Any,
     ) -> None:
         samplers = BayesianFactors(), BayesianFactors(link="identity"), BayesianFactors(link="ordinal")
