@@ -35,7 +35,7 @@ class IALS(Ranker, Solver):
         steps: The conjugate gradient steps in each update.
     """
 
-    search_space = {"rank": [32, 64, 128, 256, 512], "unobserved": (0.003, 1.0), "penalty": (1e-3, 0.1)}
+    search_space = {"rank": [32, 64, 128, 256], "unobserved": (0.003, 1.0), "penalty": (1e-3, 0.05)}
     users: Tensor
     items: Tensor
 
@@ -45,7 +45,7 @@ class IALS(Ranker, Solver):
         unobserved: float | None = None,
         penalty: float = 0.01,
         frequency: float = 1.0,
-        steps: int = 2,
+        steps: int = 1,
         budget: int = 12,
         validate_every: int = 2,
         patience: int | None = 2,
@@ -59,7 +59,7 @@ class IALS(Ranker, Solver):
         self.penalty, self.frequency, self.steps = penalty, frequency, steps
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
-        return {"rank": 128, "unobserved": 0.2}
+        return {"rank": 128, "unobserved": float(f"{2 * stats.density**0.75:.2g}")}
 
     def build(self, matrix: PartialMatrix) -> None:
         for name, size in zip(("users", "items"), matrix.shape, strict=True):

@@ -34,15 +34,15 @@ class ItemKNN(Ranker, Solver):
     """
 
     needs_validation = False
-    search_space = {"neighbours": (10, 1000), "asymmetry": (0.0, 1.0), "damping": (0.0, 1.5), "shrinkage": (0.1, 300.0)}
+    search_space = {"neighbours": (10, 1000), "asymmetry": (0.0, 1.0), "damping": (0.0, 1.5), "shrinkage": (0.1, 100.0)}
     nearest: Tensor
     similarities: Tensor
 
     def __init__(
         self,
-        neighbours: int = 100,
+        neighbours: int = 200,
         asymmetry: float = 0.5,
-        damping: float = 0.0,
+        damping: float = 0.8,
         shrinkage: float = 0.0,
         budget: int = 1,
         **kwargs: Any,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mcdl.errors import require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Stats
+from mcdl.models.base.completer import Schedule
 from mcdl.models.ranking.base import Ranker
 from mcdl.nn.sparse import Entries, SparseMatrix
 
@@ -28,21 +29,24 @@ class LightGCN(Ranker):
         penalty: λ. The paper's λ is twice this.
     """
 
-    search_space = {"rank": [64, 128, 256], "layers": (1, 4), "penalty": (1e-5, 3e-3), "lr": (0.005, 0.1)}
+    search_space = {"rank": [64, 128], "layers": (1, 4), "penalty": (3e-5, 2e-3), "lr": (0.02, 0.15)}
     scale: Tensor
 
     def __init__(
         self,
         rank: int = 64,
         layers: int = 3,
-        penalty: float = 1e-4,
-        lr: float = 0.03,
-        budget: int = 1000,
-        validate_every: int = 25,
+        penalty: float = 3e-4,
+        lr: float = 0.06,
+        budget: int = 600,
+        schedule: Schedule = "cosine",
+        validate_every: int = 50,
         patience: int | None = 4,
         **kwargs: Any,
     ) -> None:
-        super().__init__(lr=lr, budget=budget, validate_every=validate_every, patience=patience, **kwargs)
+        super().__init__(
+            lr=lr, budget=budget, schedule=schedule, validate_every=validate_every, patience=patience, **kwargs
+        )
         require(min(rank, layers, self.negatives) >= 1, "rank, layers and negatives must be at least 1")
         require(penalty >= 0, "penalty must not be negative")
         self.rank, self.layers, self.penalty = rank, layers, penalty
@@ -68,11 +72,11 @@ class LightGCN(Ranker):
         return (self.propagate(self.layers) / (self.layers + 1)).split(self.matrix.shape)  # type: ignore[return-value]
 
     def loss(self, batch: Entries) -> Tensor:
-        items = self.matrix.shape[0] + torch.column_stack([batch.cols, batch.negatives])
-        nodes = torch.column_stack([batch.rows, items])
-        z = F.embedding(nodes, self.propagate(self.layers))
-        scores = (z[:, :1] * z[:, 1:]).sum(2) / (self.layers + 1) ** 2
-        sizes = self.embedding.square().sum(1)[nodes].sum(1)
+        items = torch.column_stack([batch.cols, batch.negatives])
+        rows, cols = batch.rows.repeat_interleave(items.shape[1]), items.flatten()
+        scores = SparseMatrix(rows, cols, torch.ones_like(cols), batch.shape).sample(*self.factors()).view(items.shape)
+        of_users, of_items = self.embedding.square().sum(1).split(batch.shape)
+        sizes = of_users[batch.rows] + of_items[batch.cols] + of_items[batch.negatives].mean(1)
         return F.softplus(scores[:, 1:] - scores[:, :1]).mean() + self.penalty * sizes.mean()
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
