@@ -22,6 +22,7 @@ nav:
       - images.md
   - Research:
       - benchmarking.md
+      - ranking-benchmarks.md
       - new-model.md
       - extending.md
       - tuning.md

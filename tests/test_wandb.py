@@ -132,6 +132,15 @@ def test_without_a_login_or_a_network_the_user_is_told_first_and_runs_go_offline
     assert len(logged()) == 2
 
 
+def test_a_ranking_run_logs_its_curves_and_scores_at_every_k():
+    assert mcdl("bench own.Clicks --models ials --no-baselines --ranking 5 --wandb") == 0
+    [run] = [run for run in logged() if run.name == "own.Clicks/ials-0"]
+    assert {"val/ndcg@5", "val/recall@20"} <= run.history[0].keys() and run.config["model.monitor"] == "ndcg@5"
+    assert run.summary["test/recall@20"] == pytest.approx(pd.read_csv("results/results.csv")["recall@20"][0])
+    assert run.summary["best/ndcg@5"] == max(line.get("val/ndcg@5", 0) for line in run.history)
+    assert [run.history for run in logged() if run.name == "summary"][0]
+
+
 def test_a_member_s_settings_are_flat_too():
     from mcdl.bench.tracking import flat
 

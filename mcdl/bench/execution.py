@@ -223,6 +223,11 @@ def _joined(first: store.Record, second: store.Record) -> store.Record:
 def matched(model: Completer, data: DataModule) -> tuple[Completer, DataModule]:
     """The model that is fitted on this data, and the data as it takes it. Under `--ranking`, a ranker meets values."""
     model = model.for_matrix(data.given)
+    require(
+        model.one_class or not data.one_class,
+        f"{type(model).__name__} predicts values, but these entries are one-class or all equal; choose a model that "
+        "ranks, such as auto, chebycf or ials, or make your own a subclass of mcdl.Ranker",
+    )
     return model, for_ranker(data) if model.one_class and data.cutoffs and not data.one_class else data
 
 
