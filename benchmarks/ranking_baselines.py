@@ -32,15 +32,15 @@ PEERS = {
     "irspack asymmetric kNN": "ranking_peers.IrspackKNN",
     "irspack EASE": "ranking_peers.IrspackEASE",
 }
-IMPLICIT_ON_GOWALLA = {"factors": 128, "regularization": 50.0, "alpha": 100.0}
+IMPLICIT_ON_GOWALLA = {"factors": 128, "regularization": 30.0, "alpha": 50.0}
 OURS = "popular", "itemknn", "ease", "ials", "lightgcn", "chebycf", "auto"
-SEARCHES = [f"ml-1m/{model}" for model in ("itemknn", "ease", "ials", *PEERS.values(), "lightgcn")]
+SEARCHES = [f"ml-1m/{model}" for model in ("itemknn", "ease", "ials", "chebycf", *PEERS.values(), "lightgcn")]
 SEARCHES += [f"{dataset}/{model}" for dataset in ("gowalla", "yelp2018") for model in ("itemknn", "ials")]
 
 
 def tune(args: argparse.Namespace) -> None:
     for dataset, model in (search.split("/") for search in args.searches or SEARCHES):
-        trials = 30 if "knn" in model.lower() else 15
+        trials = 50 if "knn" in model.lower() else 30 if model == "chebycf" else 15
         study = bench.tune(dataset, model, args.out / f"{model}-{dataset}.yaml", trials, graphs=False, implicit=True)
         scores = f"{study.trials[0].value:.4f} → {study.best_value:.4f}"
         print(dataset, model, scores, study.best_trial.user_attrs["settings"], flush=True)
@@ -54,7 +54,9 @@ def table(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
         gap = section.measured.columns[2]
         cells = section.measured[[*columns, *[gap] * bool(against), "seconds"]]
         quoted = section.quoted[section.quoted["recipe"] != ""].groupby("recipe")
-        figures = {recipe: " / ".join(own.set_index("metric")["as_quoted"][["recall@20", "ndcg@20"]]) for recipe, own in quoted}
+        figures = {
+            recipe: " / ".join(own.set_index("metric")["as_quoted"][["recall@20", "ndcg@20"]]) for recipe, own in quoted
+        }
         parts.append(cells.assign(quoted=cells["model"].map(figures)) if figures else cells)
     return pd.concat(parts)
 
@@ -93,7 +95,9 @@ def lists_speed(data: mcdl.DataModule) -> pd.DataFrame:
             model = AlternatingLeastSquares(**IMPLICIT_ON_GOWALLA, num_threads=torch.get_num_threads(), random_state=0)
             model.fit(clicks, show_progress=False)
             cols = model.recommend(users, clicks, N=20)[0]
-        return pd.DataFrame({"row": users.repeat(20), "rank": np.tile(np.arange(1, 21), len(users)), "col": cols.ravel()})
+        return pd.DataFrame(
+            {"row": users.repeat(20), "rank": np.tile(np.arange(1, 21), len(users)), "col": cols.ravel()}
+        )
 
     def ours(name: str) -> Callable[[], pd.DataFrame]:
         recipe = mcdl.recipes.read(name, "gowalla")["model"]
@@ -102,7 +106,9 @@ def lists_speed(data: mcdl.DataModule) -> pd.DataFrame:
     found, lines = fastest({"implicit ALS": theirs, "itemknn": ours("itemknn")}, repeats=2), []
     for name, (seconds, lists) in found.items():
         recall, ndcg, _ = score_lists(lists, data.test, [20]).mean()
-        lines.append([name, f"{recall:.4f}", f"{ndcg:.4f}", f"{seconds:.1f}", f"{found['implicit ALS'][0] / seconds:.1f}×"])
+        lines.append(
+            [name, f"{recall:.4f}", f"{ndcg:.4f}", f"{seconds:.1f}", f"{found['implicit ALS'][0] / seconds:.1f}×"]
+        )
     return pd.DataFrame(lines, columns=["model", "Recall@20", "NDCG@20", "seconds", "speed"])
 
 

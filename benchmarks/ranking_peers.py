@@ -37,7 +37,7 @@ class Peer(mcdl.Ranker, mcdl.Solver):
 class ImplicitALS(Peer):
     search_space = {"factors": [32, 64, 128, 256], "regularization": (0.1, 500.0), "alpha": (1.1, 100.0)}
 
-    def __init__(self, factors: int = 128, regularization: float = 50.0, alpha: float = 5.0) -> None:
+    def __init__(self, factors: int = 128, regularization: float = 38.1, alpha: float = 2.91) -> None:
         super().__init__({"factors": factors, "regularization": regularization, "alpha": alpha})
 
     def fitted(self, clicks: csr_matrix) -> Any:
@@ -51,7 +51,7 @@ class ImplicitALS(Peer):
 class ImplicitKNN(Peer):
     search_space = {"K": (10, 1000), "K1": (0.1, 100.0), "B": (0.0, 1.0)}
 
-    def __init__(self, K: int = 20, K1: float = 1.2, B: float = 0.75) -> None:  # noqa: N803
+    def __init__(self, K: int = 92, K1: float = 23.3, B: float = 0.321) -> None:
         super().__init__({"K": K, "K1": K1, "B": B})
 
     def fitted(self, clicks: csr_matrix) -> Any:
@@ -98,7 +98,7 @@ class IrspackKNN(Peer):
 class IrspackEASE(Peer):
     search_space = {"reg": (1.0, 1e4)}
 
-    def __init__(self, reg: float = 600.0) -> None:
+    def __init__(self, reg: float = 696.0) -> None:
         super().__init__({"reg": reg})
 
     def fitted(self, clicks: csr_matrix) -> Any:

@@ -81,6 +81,28 @@ def test_equal_values_are_one_class_and_get_their_own_default_models(monkeypatch
         bench.run("ratings.csv", "ease")
 
 
+@pytest.mark.parametrize("split", ["", "--by-time", "--split leave-last-out"])
+def test_a_log_with_repeats_scores_as_the_clean_file_does(split):
+    frame = write_ratings()
+    frame[["row", "col", "time"]].to_csv("clean.csv", index=False)
+    pd.concat([frame, frame[::3].assign(value=7.0, time=0)]).to_csv("log.csv", index=False)
+    assert (
+        mcdl(f"bench clean.csv --models popular {split}")
+        == mcdl(f"bench log.csv --implicit --models popular {split}")
+        == 0
+    )
+    results = pd.read_csv("results/results.csv")
+    assert len(results) == 2 and results["ndcg@20"].nunique() == results.scored.nunique() == 1
+
+
+def test_auto_is_benchmarked_tuned_and_fitted_as_its_ranking_model():
+    [run] = bench.run("own.Clicks", "auto", max_steps=2).to_dict("records")
+    bench.tune("own.Clicks", "auto", "best.yaml", trials=1, max_steps=2)
+    assert run["settings"]["class_path"] in Path("best.yaml").read_text() and run["recall@20"] > 0.5
+    assert mcdl("fit --config auto --data own.Clicks --trainer.max_steps 2 --trainer.enable_progress_bar false") == 0
+    assert load("lightning_logs/version_0/checkpoints/last.ckpt").one_class
+
+
 @pytest.mark.parametrize("split", [None, *SPLITS])
 def test_relevant_keeps_only_the_higher_values_under_any_split(split):
     frame = write_ratings()

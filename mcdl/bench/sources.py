@@ -161,6 +161,8 @@ class DatasetSpec:
         given, accepted = self.config["init_args"], inspect.signature(self.data_class()).parameters
         shared = {"seed": seed // (self.folds or 1), "graphs": graphs and given.get("graphs", True)}
         optional = {"times": self.times or self.splits_by_times}
+        if self.implicit and self.relevant is None:  # so that a file may repeat a cell with other values
+            optional["implicit"] = True
         return given | shared | {key: value for key, value in optional.items() if key in accepted}
 
     def open(self, seed: int = 0, graphs: bool = True) -> "DataModule":

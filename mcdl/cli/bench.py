@@ -75,7 +75,7 @@ def task_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a file of entries, as in mcdl complete").add_argument
-    add("--columns", nargs=3, metavar=("ROW", "COL", "VALUE"))
+    add("--columns", nargs="+", metavar="NAME", help="the row's, the column's and any value's")
     add("--duplicates", choices=("error", "last", "mean"))
     add("--missing", nargs="+", metavar="CODE")
     for name in FILE_OPTIONS[3:]:
