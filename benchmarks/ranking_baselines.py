@@ -33,14 +33,14 @@ PEERS = {
     "irspack EASE": "ranking_peers.IrspackEASE",
 }
 IMPLICIT_ON_GOWALLA = {"factors": 128, "regularization": 30.0, "alpha": 50.0}
-OURS = "popular", "itemknn", "ease", "ials", "lightgcn", "chebycf", "auto"
-SEARCHES = [f"ml-1m/{model}" for model in ("itemknn", "ease", "ials", "chebycf", *PEERS.values(), "lightgcn")]
+OURS = "popular", "itemknn", "ease", "ials", "chebycf", "auto"
+SEARCHES = [f"ml-1m/{model}" for model in ("itemknn", "ease", "ials", "chebycf", *list(PEERS.values())[:-1])]
 SEARCHES += [f"{dataset}/{model}" for dataset in ("gowalla", "yelp2018") for model in ("itemknn", "ials")]
 
 
 def tune(args: argparse.Namespace) -> None:
     for dataset, model in (search.split("/") for search in args.searches or SEARCHES):
-        trials = 50 if "knn" in model.lower() else 30 if model == "chebycf" else 15
+        trials = 15 if "knn" not in model.lower() else 50 if dataset == "ml-1m" else 30
         study = bench.tune(dataset, model, args.out / f"{model}-{dataset}.yaml", trials, graphs=False, implicit=True)
         scores = f"{study.trials[0].value:.4f} → {study.best_value:.4f}"
         print(dataset, model, scores, study.best_trial.user_attrs["settings"], flush=True)
@@ -52,7 +52,7 @@ def table(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     parts = []
     for section in tables.sections(results, against):
         gap = section.measured.columns[2]
-        cells = section.measured[[*columns, *[gap] * bool(against), "seconds"]]
+        cells = section.measured[[*columns, *[gap, "seeds"] * bool(against), "seconds"]]
         quoted = section.quoted[section.quoted["recipe"] != ""].groupby("recipe")
         figures = {
             recipe: " / ".join(own.set_index("metric")["as_quoted"][["recall@20", "ndcg@20"]]) for recipe, own in quoted
@@ -62,9 +62,10 @@ def table(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
 
 
 def accuracy(args: argparse.Namespace) -> None:
-    models = {name: name for name in OURS} | PEERS
-    results = bench.run("ml-1m", models, args.seeds, args.out, graphs=False, implicit=True, watchers=[ProgressBar()])
-    publish("ranking-ml-1m", table(results, "auto"))
+    options: dict[str, Any] = {"out": args.out, "graphs": False, "implicit": True, "watchers": [ProgressBar()]}
+    results = bench.run("ml-1m", PEERS | {name: name for name in OURS}, args.seeds, **options)
+    slow = bench.run("ml-1m", "lightgcn", 1, **options)
+    publish("ranking-ml-1m", table(pd.concat([results, slow], ignore_index=True), "auto"))
 
 
 def large(args: argparse.Namespace) -> None:
@@ -99,11 +100,11 @@ def lists_speed(data: mcdl.DataModule) -> pd.DataFrame:
             {"row": users.repeat(20), "rank": np.tile(np.arange(1, 21), len(users)), "col": cols.ravel()}
         )
 
-    def ours(name: str) -> Callable[[], pd.DataFrame]:
-        recipe = mcdl.recipes.read(name, "gowalla")["model"]
-        return lambda: mcdl.fit(instantiate(recipe), data.given, validation=0, accelerator="cpu").recommend(k=20)
+    def ours() -> pd.DataFrame:
+        model = instantiate(mcdl.recipes.read("itemknn", "gowalla")["model"])
+        return mcdl.fit(model, data.given, accelerator="cpu").recommend(k=20)
 
-    found, lines = fastest({"implicit ALS": theirs, "itemknn": ours("itemknn")}, repeats=2), []
+    found, lines = fastest({"implicit ALS": theirs, "itemknn": ours}, repeats=2), []
     for name, (seconds, lists) in found.items():
         recall, ndcg, _ = score_lists(lists, data.test, [20]).mean()
         lines.append(

@@ -81,7 +81,7 @@ class IrspackKNN(Peer):
     search_space |= {"feature_weighting": ["NONE", "TF_IDF", "BM_25"]}
 
     def __init__(
-        self, top_k: int = 20, shrinkage: float = 100.0, alpha: float = 0.5, feature_weighting: str = "TF_IDF"
+        self, top_k: int = 16, shrinkage: float = 0.208, alpha: float = 0.909, feature_weighting: str = "BM_25"
     ):
         super().__init__(
             {"top_k": top_k, "shrinkage": shrinkage, "alpha": alpha, "feature_weighting": feature_weighting}

@@ -138,7 +138,7 @@ def test_a_ranking_run_logs_its_curves_and_scores_at_every_k():
     assert {"val/ndcg@5", "val/recall@20"} <= run.history[0].keys() and run.config["model.monitor"] == "ndcg@5"
     assert run.summary["test/recall@20"] == pytest.approx(pd.read_csv("results/results.csv")["recall@20"][0])
     assert run.summary["best/ndcg@5"] == max(line.get("val/ndcg@5", 0) for line in run.history)
-    assert [run.history for run in logged() if run.name == "summary"][0]
+    assert any(run.history for run in logged() if run.name == "summary")
 
 
 def test_a_member_s_settings_are_flat_too():
