@@ -40,7 +40,7 @@ SEARCHES += [f"{dataset}/{model}" for dataset in ("gowalla", "yelp2018") for mod
 
 def tune(args: argparse.Namespace) -> None:
     for dataset, model in (search.split("/") for search in args.searches or SEARCHES):
-        trials = 15 if "knn" not in model.lower() else 50 if dataset == "ml-1m" else 30
+        trials = 15 if "knn" not in model.lower() else 50 if (dataset, model) == ("ml-1m", "itemknn") else 30
         study = bench.tune(dataset, model, args.out / f"{model}-{dataset}.yaml", trials, graphs=False, implicit=True)
         scores = f"{study.trials[0].value:.4f} → {study.best_value:.4f}"
         print(dataset, model, scores, study.best_trial.user_attrs["settings"], flush=True)
