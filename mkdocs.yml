@@ -13,6 +13,7 @@ nav:
       - scale.md
   - Models:
       - auto.md
+      - ranking.md
       - models.md
       - autoencoders.md
       - baselines.md

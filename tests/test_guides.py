@@ -18,11 +18,11 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
-    """Do what a page says, in an empty folder, and return each model's mean RMSE."""
+    """Do what a page says, in an empty folder, and return each model's mean of a metric."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
-    def follow(page):
+    def follow(page, metric="rmse"):
         text = (DOCS / page).read_text(encoding="utf-8")
         for name, code in re.findall(r'```python title="(.+?)"\n(.+?)```', text, re.DOTALL):
             Path(name).write_text(code, encoding="utf-8")
@@ -34,7 +34,7 @@ def follow(tmp_path, monkeypatch):
                 subprocess.run([sys.executable, *args], check=True)
             else:
                 runpy.run_path(args[0])
-        return pd.read_csv("results/results.csv").groupby("model")["rmse"].mean()
+        return pd.read_csv("results/results.csv").groupby("model")[metric].mean()
 
     yield follow
     for path in tmp_path.glob("*.py"):
@@ -45,6 +45,12 @@ def test_a_new_model_is_benchmarked_in_forty_lines(follow):
     rmse = follow("new-model.md")
     assert rmse["smoothed"] < 0.3 * rmse["bias"]
     assert sum(len(Path(name).read_text("utf-8").splitlines()) for name in ("my_model.py", "test_my_model.py")) <= 40
+
+
+def test_a_new_ranking_model_is_benchmarked_in_forty_lines(follow):
+    recall = follow("ranking.md", "recall@20")
+    assert {*recall.index} == {"popular", "cosine"} and (recall > 0).all()
+    assert sum(len(Path(name).read_text("utf-8").splitlines()) for name in ("my_ranker.py", "test_my_ranker.py")) <= 40
 
 
 def test_a_new_data_module_is_benchmarked(follow):
@@ -68,6 +74,7 @@ def run_code(page):
         ("autoencoders.md", "codes.shape == (178, 2)"),
         ("geometric.md", "len(model.diffusion()) == model.steps + 1"),
         ("extending.md", "folded.shape == (1, 50) and draws.shape == (200, 3) and robust.steps == 4"),
+        ("ranking.md", "top['col'].tolist() == ['Up'] and scores.loc['cy', 'recall@1'] == 1"),
         ("solvers.md", "model.predict(1, [0, 1, 2]).round(2).tolist() == [1, 2, 3]"),
         ("tables.md", "codes.shape == (178, 3) and filled.notna().all(axis=None)"),
         ("images.md", "model.encode(pixels[:2]).shape == (2, 64)"),
