@@ -165,6 +165,8 @@ class NumberErrors(Errors):
         if size < 3:
             return mean + spread * rng.normal(size=mean.shape)
         weights = rng.exponential(size=size)
+        power = self._power(own[:, 0], weights)
+        own, spread = own**power, spread**power
         beta = self._coefficients(self.truth - self.mean, own, weights, ridge=0.5 * own.mean())
         held, mean = (
             (self.mean + own * (self.inputs @ beta))[:, 0],
@@ -184,3 +186,9 @@ class NumberErrors(Errors):
         if has_few_values(self.truth)[0] or at_an_end >= max(5, size / 20):
             found = np.where((places > 0) & (places < size), truth[donors(10)], found)
         return found[:, None]
+
+    def _power(self, spread: np.ndarray, weights: np.ndarray) -> float:
+        """The power of the model's standard deviation that the errors' sizes follow, by their Gaussian likelihood."""
+        powers, logs = np.linspace(0, 1.2, 13), np.log(spread) - np.log(spread) @ weights / weights.sum()
+        squares = np.exp(-2 * np.outer(powers, logs)) @ (weights * (self.truth - self.mean)[:, 0] ** 2)
+        return powers[np.argmin(len(logs) * np.log(squares + 1e-30) + 2 * (powers - 0.5) ** 2)]
