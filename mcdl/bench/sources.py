@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MOVIELENS = "ml-100k", "ml-1m", "ml-10m", "ml-25m", "ml-32m", "ml-latest-small"
 MONTI = "ml-100k-monti", "flixster", "douban", "yahoo-music", "synthetic-netflix"
 ONE_CLASS = "gowalla", "yelp2018"
+TABLES = "yacht", "concrete", "housing", "energy", "power", "wine", "german", "abalone", "adult", "shoppers"
 DATASETS: dict[str, dict[str, Any]] = {
     "synthetic": {"class_path": "mcdl.data.Synthetic", "init_args": {}},
     **{name: {"class_path": "mcdl.data.MovieLens", "init_args": {"name": name}} for name in MOVIELENS},
@@ -27,6 +28,11 @@ DATASETS: dict[str, dict[str, Any]] = {
     **{name: {"class_path": "mcdl.data.Affinity", "init_args": {"name": name}} for name in ("davis", "kiba")},
     **{name: {"class_path": "mcdl.data.Traffic", "init_args": {"name": name}} for name in ("hangzhou", "birmingham")},
     **{name: {"class_path": "mcdl.data.Interactions", "init_args": {"name": name}} for name in ONE_CLASS},
+    **{
+        name + suffix: {"class_path": "mcdl.data.UCI", "init_args": {"name": name, "pattern": pattern}}
+        for suffix, pattern in (("", "random"), ("-mar", "mar"), ("-mnar", "mnar"))
+        for name in TABLES
+    },
 }
 SPLITS = "per-user", "leave-last-out", "cold-rows", "cold-columns"
 TASK_OPTIONS = "times", "by_time", "split", "implicit", "ranking", "relevant", "monitor"  # of bench and tune

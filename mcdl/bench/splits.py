@@ -44,6 +44,8 @@ class Resplit(DataModule):
 
     def splits(self) -> Iterator[PartialMatrix]:
         spec = self.spec
+        if spec.scheme or spec.fraction < 1:  # these would split a category's indicators
+            require(not self.source.given.variables, f"{spec.name} has categories, so it takes its own split only")
         if not spec.scheme:
             yield self._shown(self._thinned(self._taken(self.source.given)))
             yield self._shown(self._taken(self.source.test))

@@ -18,5 +18,6 @@ __getattr__, __dir__, __all__ = exports(
         "Synthetic": "synthetic",
         "Tables": "tables",
         "Traffic": "traffic",
+        "UCI": "uci",
     },
 )

@@ -24,7 +24,8 @@ class Tables(DataModule):
     Args:
         name: A table that scikit-learn ships ("breast-cancer", "diabetes", "digits", "iris" or "wine"), or a file
             that `mcdl impute` can read. It may have empty cells of its own.
-        pattern: Hide "random" cells, "patches" of adjacent columns, or whole "modalities".
+        pattern: Hide "random" cells, "patches" of adjacent columns, whole "modalities", or cells that are missing at
+            random ("mar") or not at random ("mnar").
         fraction: How much to hide; see `mcdl.data.hiding.hide`.
         modalities: Each numeric column's group. By default, the first and the second half of the columns.
         standardize: Give each column's visible cells mean 0 and variance 1, so that all columns count alike in RMSE.
