@@ -125,8 +125,8 @@ class Encoding:
     categories: list[Category]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, types: list[str], raw_counts: bool) -> tuple["Encoding", PartialMatrix]:
-        """The encoding, and the table in it. With `raw_counts`, counts are not standardised."""
+    def fit(cls, frame: pd.DataFrame, types: list[str]) -> tuple["Encoding", PartialMatrix]:
+        """The encoding, and the table in it."""
         numbers = [k for k, kind in enumerate(types) if kind in (*NUMERIC, "date")]
         dates = {k: frame.iloc[:, k] for k in numbers if types[k] == "date"}
         formats = {
@@ -140,8 +140,6 @@ class Encoding:
         extremes = np.stack([low, high])
         centre: np.ndarray = np.where(low < high, np.nanmean(values, 0), low)
         scale = np.nanstd(values, 0) * (low < high)
-        raw = np.array([raw_counts and types[k] == "count" for k in numbers], bool)
-        centre[raw], scale[raw] = 0, 1
 
         size = (~np.isnan(values)).sum(0)
         limits = ((values == extremes[:, None]).sum(1) >= np.maximum(3, size / 200)) | has_few_values(values)
@@ -161,11 +159,8 @@ class Encoding:
 
     @property
     def variables(self) -> Variables | None:
-        """The types of the encoded columns, as `PartialMatrix` has them; None if all are standardised numbers."""
-        raw = (self.centre == 0) & (self.scale == 1)
-        numbers = (
-            "count" if own and self.types[k] == "count" else "number" for k, own in zip(self.numbers, raw, strict=True)
-        )
+        """The types of the encoded columns, as `PartialMatrix` has them; None if all are numbers."""
+        numbers = ("count" if self.types[k] == "count" else "number" for k in self.numbers)
         effects = sum(c.profiles.axes.shape[1] for c in self.categories if c.profiles)
         found = *numbers, *(c.span.stop - c.start for c in self.categories), *["number"] * effects
         return None if {*found} == {"number"} else found
@@ -180,9 +175,8 @@ class Encoding:
         codes = [category.codes(frame.iloc[:, category.place]) for category in self.categories]
         values -= self.centre
         values /= np.where(self.scale > 0, self.scale, np.inf)
-        limit = np.maximum(FARTHEST, 10 * self.extremes[1] * (self.scale == 1))  # raw counts may be large
         indicators = [category.indicators(own) for category, own in zip(self.categories, codes, strict=True)]
-        return np.hstack([values.clip(-limit, limit, out=values), *indicators]), codes
+        return np.hstack([values.clip(-FARTHEST, FARTHEST, out=values), *indicators]), codes
 
     def restore(self, predicted: np.ndarray) -> np.ndarray:
         """(k, q) the `numbers` in their own units."""

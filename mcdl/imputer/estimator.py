@@ -75,8 +75,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             empty = [title for title, kind in zip(titles, types, strict=True) if kind == "empty"]
             warnings.warn(f"columns with no value stay empty: {listing(empty)}", stacklevel=2)
         seed, model = self._draw_seed(), self._new_model()
-        encoding, matrix = Encoding.fit(frame, types, raw_counts=getattr(model, "models_counts", False))
-        if matrix.variables:
+        encoding, matrix = Encoding.fit(frame, types)
+        if encoding.categories:
             model.scaling = "columns"
         model = self._fitted(model, matrix, seed, self.device)
 

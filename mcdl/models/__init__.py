@@ -14,6 +14,7 @@ __getattr__, __dir__, __all__ = exports(
         "ConvAutoencoder": "conv_autoencoder",
         "DenoisingMGCNN": "dmgcnn",
         "EASE": "ranking.ease",
+        "GAIN": "gain",
         "GCMC": "gcmc",
         "GLocalK": "glocal_k",
         "GMC": "gmc",

@@ -1,13 +1,13 @@
 """Principal component analysis, with or without missing cells."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcdl.errors import require
+from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
 from mcdl.models.base import Stats
 from mcdl.models.base.coder import Coder
@@ -35,6 +35,8 @@ class PCA(Coder, Solver):
         whiten: Give each number of the code unit variance, or 0 for a null component. `decode` undoes it.
         standardize: Give the columns unit variance first, for columns in different units. None, as in the recipes,
             does so only where cells are missing and the columns, or the rows, are on very different scales.
+        rotation: "ica" rotates the codes into independent components of unit variance, by scikit-learn's FastICA
+            (Hyvärinen, 1999). Their order and signs are arbitrary. `decode` undoes it, and predictions do not change.
     """
 
     needs_validation = False
@@ -46,6 +48,7 @@ class PCA(Coder, Solver):
     noise: Tensor
     axes: Tensor  # (n, k) orthonormal
     variances: Tensor
+    unmixing: Tensor  # (k, k) from whitened codes to independent ones
 
     def __init__(
         self,
@@ -54,11 +57,13 @@ class PCA(Coder, Solver):
         standardize: bool | None = False,
         budget: int = 40,
         clip: bool = False,
+        rotation: Literal["ica"] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(budget=budget, clip=clip, **kwargs)
         require(components >= 1, f"components must be at least 1, got {components}")
-        self.rank, self.whiten, self.standardize = components, whiten, standardize
+        require_choice("rotation", rotation or "ica", ("ica",))
+        self.rank, self.whiten, self.standardize, self.rotation = components, whiten, standardize, rotation
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
         gaps, scaling = stats.density < 1, "columns" if self.standardize else "global"
@@ -90,6 +95,8 @@ class PCA(Coder, Solver):
         shapes = {"scores": (m, k + 1), "loadings": (n, k + 1), "moments": (n, k + 1, k + 1), "axes": (n, k)}
         for name, shape in (shapes | {"variances": (k,), "noise": ()}).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        if self.rotation:
+            self.register_buffer("unmixing", torch.eye(k, dtype=torch.float64))
         if not self.is_complete:
             # EM starts from the offsets and the residuals' singular vectors. Row offsets are the last component.
             entries = self.entries
@@ -112,6 +119,16 @@ class PCA(Coder, Solver):
             self._improve(entries)
         elif self.step_count == 0:
             self._solve(entries.values.view(entries.shape).double())
+
+    def on_train_epoch_end(self) -> None:
+        """Find the rotation for the components as they now are."""
+        rank = int(self.variances.count_nonzero()) if self.rotation else 0
+        if rank and (not self.is_complete or self.step_count <= self.validate_every):
+            from sklearn.decomposition import FastICA
+
+            codes = self.project(self.entries.to(self.device), self.scores)[:, :rank] / self.variances[:rank].sqrt()
+            found = FastICA(whiten="unit-variance", random_state=self.seed % 2**32).fit(codes.cpu().numpy())
+            self.unmixing[:rank, :rank] = torch.tensor(found.components_, device=self.device)
 
     def _solve(self, cells: Tensor) -> None:
         (m, n), k, mean = cells.shape, len(self.variances), cells.mean(0)
@@ -181,15 +198,20 @@ class PCA(Coder, Solver):
 
     def _code_units(self) -> Tensor:
         """The standardised length of one unit of each number of the code. It is 0 for a null component."""
-        units = self.variances.sqrt() if self.whiten else torch.ones_like(self.variances) / self._unit
+        units = self.variances.sqrt() if self.whiten or self.rotation else torch.ones_like(self.variances) / self._unit
         return units.nan_to_num(posinf=0)
 
     def encode_rows(self, entries: SparseMatrix) -> Tensor:
         units = self._code_units()
-        return self.project(entries, self._expected_scores(entries)) / units.where(units > 0, torch.inf)
+        codes = self.project(entries, self._expected_scores(entries)) / units.where(units > 0, torch.inf)
+        return codes @ self.unmixing.T if self.rotation else codes
 
     def decode_rows(self, codes: Tensor) -> Tensor:
-        return (codes * self._code_units()) @ self.axes.T + self.loadings[:, -1]
+        return self.projections(codes) @ self.axes.T + self.loadings[:, -1]
+
+    def projections(self, codes: Tensor) -> Tensor:
+        """The codes, without their whitening and rotation."""
+        return (codes.double() @ torch.linalg.pinv(self.unmixing).T if self.rotation else codes) * self._code_units()
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
         return self._expected_scores(entries) @ self.loadings.T

@@ -10,19 +10,20 @@ from torch import Tensor, nn
 from mcdl.errors import UnsupportedError, require
 from mcdl.matrix import PartialMatrix
 from mcdl.models.autoencoder import Autoencoder
+from mcdl.models.autoencoder.columns import LEAST_VARIANCE
 from mcdl.models.base import prediction
 from mcdl.models.base.randomness import own_randomness, reseed
 from mcdl.nn.sparse import Entries, SparseMatrix, pair_products
 
 PAIRS_OF_DRAWS = 8
-LEAST_VARIANCE = 1e-3  # of a cell given the code: without a floor, a constant column has an infinite likelihood
 
 
 class VAE(Autoencoder):
     """A variational autoencoder (Kingma and Welling, 2014) for incomplete data (Nazábal et al., 2020).
 
-    An example has a Gaussian code z (hidden[-1],), and its n cells are Gaussian given z. With one reparameterised draw
-    in each step, AdamW maximises the ELBO over the observed cells Ω, less `Autoencoder`'s penalty on the weights:
+    An example has a Gaussian code z (hidden[-1],), and its n cells are Gaussian given z, or in a table of mixed types
+    have a likelihood each. With one reparameterised draw in each step,
+    AdamW maximises the ELBO over the observed cells Ω, less `Autoencoder`'s penalty on the weights:
 
         Σ_j∈Ω E_q log p(y_j | z) − KL(q ‖ N(0, I))
 
@@ -56,7 +57,8 @@ class VAE(Autoencoder):
         nn.init.zeros_(self.log_width.weight)
         nn.init.constant_(self.log_width.bias, -2)  # a narrow q at first, so that the decoder learns to use the code
         apart = self.scaling == "columns" and self.feed == "rows"
-        self.log_noise = nn.Parameter(torch.full((matrix.shape[1] if apart else 1,), -1.0))
+        if not self.columns:
+            self.log_noise = nn.Parameter(torch.full((matrix.shape[1] if apart else 1,), -1.0))
         draws = torch.randn(PAIRS_OF_DRAWS, self.hidden[-1])
         self.register_buffer("draws", torch.cat([draws, -draws]) / draws.square().mean(0).sqrt())
 
@@ -65,23 +67,36 @@ class VAE(Autoencoder):
         targets = self._residuals(batch, batch.examples.index_select(0, batch.rows))
         mean, log_width = self._posterior(self._noisy_first(targets)[0])
         codes = mean + log_width.exp() * torch.randn_like(mean)
-        errors = self.net.cells(self.net.up(codes), targets) - targets.values
-        variance = self._variance().index_select(0, targets.cols)
         twice_kl = (mean.square() + (2 * log_width).exp() - 1 - 2 * log_width).sum()
-        misfit = (errors.square() / variance + variance.log()).mean()
+        if self.columns:
+            misfit = self.columns.deviance(self.net.cells(self.net.up(codes)), batch).mean()
+        else:
+            errors = self.net.cells(self.net.up(codes), targets) - targets.values
+            variance = self._variance().index_select(0, targets.cols)
+            misfit = (errors.square() / variance + variance.log()).mean()
         return misfit + self.kl_weight * twice_kl / len(targets) + self._weight_cost()
 
     def deviation(self, rows: Tensor, cols: Tensor) -> Tensor:
         examples, cells = (part.clamp(min=0) for part in ((rows, cols) if self.feed == "rows" else (cols, rows)))
         lasts = self._lasts(self._first(self._all_residuals()))
-        values = torch.stack([pair_products(last, self.net.output_weight, examples, cells) for last in lasts])
-        known = self.spread * (values.var(0, correction=0) + self._variance()[cells]).sqrt()
+        if self.columns:
+            outputs, parts = map(self.net.cells, lasts), (self.columns.mean, self.columns.variance)
+            means, variances = torch.stack(
+                [torch.stack([part(o)[examples, cells] for part in parts]) for o in outputs], 1
+            )
+            known = (means.var(0, correction=0) + variances.mean(0)).sqrt()
+        else:
+            values = torch.stack([pair_products(last, self.net.output_weight, examples, cells) for last in lasts])
+            known = self.spread * (values.var(0, correction=0) + self._variance()[cells]).sqrt()
         return known.where((rows >= 0) & (cols >= 0), 1.0)
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
         if self.feed != "rows":
             return super().complete_rows(entries)
         residuals, offsets = self._new_residuals(entries)
+        if self.columns:
+            means = (self.columns.mean(self.net.cells(last)) for last in self._lasts(self._first(residuals)))
+            return sum(means, offsets.new_zeros(())) / len(self.draws)
         return self._with_offsets(self.net.cells(self._last(self._first(residuals))), offsets[:, None])
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
@@ -107,12 +122,17 @@ class VAE(Autoencoder):
             copies = np.empty((count, *given.shape))
             for copy in copies:
                 cells = self.net.cells(self.net.up(mean + log_width.exp() * torch.randn_like(mean)))
-                cells += self._variance().sqrt() * torch.randn_like(cells)
-                copy[:] = (
-                    prediction.restored_rows(self, self._with_offsets(cells, offsets[:, None]), likelihood)
-                    .cpu()
-                    .numpy()
-                )
+                if self.columns:
+                    cells = self.columns.draw(cells)
+                else:
+                    noise = self._variance().sqrt() * torch.randn_like(cells)
+                    cells = self._with_offsets(cells + noise, offsets[:, None])
+                copy[:] = prediction.restored_rows(self, cells, likelihood).cpu().numpy()
+        if self.columns:
+            layout = self.columns.layout
+            counts = np.array(layout.variables, object)[layout.owner.cpu().numpy()] == "count"
+            counts &= ~(np.nan_to_num(self.matrix.to_dense()) % 1).any(0)  # unless they are in other units
+            copies[..., counts] = copies[..., counts].round()
         copies[:, given.rows.cpu().numpy(), given.cols.cpu().numpy()] = given.values.cpu().numpy()
         return copies
 

@@ -104,8 +104,8 @@ class Mixed(Gaussian):
 
     def fit(self, matrix: PartialMatrix) -> Self:
         super().fit(matrix)
-        if matrix.variables:
-            require(self.scaling == "columns", "a table of mixed types needs scaling='columns'")
-            kept = [*indicators(matrix.variables, matrix.shape[1]), False]
+        if any(isinstance(kind, int) for kind in matrix.variables or ()):
+            require(self.scaling == "columns", "a table with categories needs scaling='columns'")
+            kept = [*indicators(matrix.variables or (), matrix.shape[1]), False]
             self.scaler.centre.masked_fill_(torch.tensor(kept, device=matrix.cols.device), 0)
         return self

@@ -115,7 +115,7 @@ def choose_scaling(matrix: PartialMatrix) -> Scaling:
     """
     values = matrix.values.double()
     whole, gains = values.std(correction=0), {"global": -math.inf}
-    if matrix.variables:
+    if any(isinstance(kind, int) for kind in matrix.variables or ()):  # categories
         return "columns"
     if matrix.image_shape or not whole > 0:
         return "global"

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcdl.errors import require, require_choice
 from mcdl.matrix import PartialMatrix
+from mcdl.models.autoencoder.columns import ColumnLikelihoods
 from mcdl.models.autoencoder.network import ACTIVATIONS, Activation, EncoderDecoder
 from mcdl.models.base import Schedule, Stats
 from mcdl.models.base.coder import Coder
 from mcdl.nn.biases import Biases
+from mcdl.nn.likelihoods import Gaussian, Mixed
 from mcdl.nn.noise import Noise, NoiseKind
 from mcdl.nn.ridge import ridge
 from mcdl.nn.scaling import Scaling
 from mcdl.nn.sparse import Entries, SparseMatrix
+from mcdl.nn.variables import Layout
 
 FOLD_IN_RANK = 48
 
@@ -32,6 +35,9 @@ class Autoencoder(Coder):
     That is a Gaussian likelihood of unknown variance, so the regularisation fades on clean data. With no corruption and
     one sigmoid layer, the network is AutoRec's (Sedhain et al., 2015).
 
+    Where the matrix has `variables`, as `Imputer` gives a table with counts or categories, each column has its own
+    likelihood in place of the squared error: Gaussian, negative binomial or categorical.
+
     `encode` gives k rows an embedding (k, hidden[-1]). With columns as examples it is (k, hidden[0]): each row's output
     weights, found by ridge regression. With `offsets`, the row's offset is one more number, at the end.
 
@@ -41,7 +47,8 @@ class Autoencoder(Coder):
         hidden: The encoder's widths, which the decoder mirrors. Three of them make six weight layers.
         activation: The hidden layers' activation: "relu", "gelu", "tanh", "sigmoid" or "linear".
         tied: The decoder uses the encoder's weights, transposed. The mask input keeps its own.
-        corruption: "masking", "gaussian", or "none" for naive training.
+        corruption: "masking", "gaussian", "none" for naive training, or a module that maps a tensor of standardised
+            values to a corrupted copy, such as `nn.Dropout(0.3)`.
         noise: The share of entries that masking hides, or the standard deviation of the Gaussian noise. By
             default 0.5 − 0.3 d.
         alpha: α, the weight of the entries that masking hides.
@@ -66,7 +73,7 @@ class Autoencoder(Coder):
         hidden: Sequence[int] = (128,),
         activation: Activation = "relu",
         tied: bool = False,
-        corruption: NoiseKind = "masking",
+        corruption: NoiseKind | nn.Module = "masking",
         noise: float | None = None,
         alpha: float = 1.0,
         beta: float = 0.0,
@@ -101,10 +108,13 @@ class Autoencoder(Coder):
 
     def defaults_for(self, stats: Stats) -> dict[str, Any]:
         images = bool(stats.matrix.image_shape)
-        table = stats.density >= 1 / 3 or images
+        table = stats.density >= 1 / 3 or images or Layout(stats.matrix).has_categories
         scaling = "columns" if table and not images and stats.scaling == "global" else stats.scaling
         noise = 0.5 - 0.3 * stats.density
         return {"examples": "rows" if table else "columns", "offsets": not table, "scaling": scaling, "noise": noise}
+
+    def configure_likelihood(self) -> Gaussian:
+        return Mixed(self.scaling) if self.matrix.variables else Gaussian(self.scaling)
 
     def build(self, matrix: PartialMatrix) -> None:
         density = len(matrix) / (matrix.shape[0] * matrix.shape[1])
@@ -120,6 +130,11 @@ class Autoencoder(Coder):
         count, n = matrix.shape if self.feed == "rows" else matrix.shape[::-1]
         self.typical_count = len(matrix) / count
         self.net = EncoderDecoder(n, self.hidden, self.activation, self.tied, self.mask_input)
+        by_column = self.feed == "rows" and not self.offsets and self.scaling == "columns"
+        problem = "a table with categories needs rows as examples, and no offsets"
+        require(by_column or not Layout(matrix).has_categories, problem)
+        given = self.matrix.to(matrix.cols.device) if by_column and matrix.variables else None
+        self.columns = None if given is None else ColumnLikelihoods(given, self.likelihood.scaler)
 
     def loss(self, batch: Entries) -> Tensor:
         targets = self._residuals(batch, batch.examples.index_select(0, batch.rows))
@@ -127,7 +142,10 @@ class Autoencoder(Coder):
         if 0 < stage < len(self.hidden):
             return self._inner_loss(targets, stage - 1)
         x, weights = self._noisy_first(targets)
-        errors = self.net.cells(self.net.up(self.net.down(x)) if stage else x, targets) - targets.values
+        last = self.net.up(self.net.down(x)) if stage else x
+        if self.columns:
+            return (weights * self.columns.deviance(self.net.cells(last), batch)).mean() + self._weight_cost(stage > 0)
+        errors = self.net.cells(last, targets) - targets.values
         misfit = (weights * errors.square()).mean()
         return misfit + misfit.detach() * self._weight_cost(inner=stage > 0)
 
@@ -145,10 +163,14 @@ class Autoencoder(Coder):
             unit = x.square().mean().sqrt() + 1e-6
         values, _, weights = self.corrupt(x / unit)
         errors = self.net.up(self.net.down(values * unit, depth, depth + 1), depth, depth + 1) - x
-        idle = 0 * sum(weight.sum() for weight in self.net.parameters())  # DDP wants a gradient for every weight
+        idle = 0 * sum(weight.sum() for weight in self.parameters())  # DDP wants a gradient for every weight
         return (weights * (errors / unit).square()).mean() + idle
 
     def factors(self) -> tuple[Tensor, Tensor]:
+        if self.columns:  # the means are not of low rank, so one factor is an identity
+            cells = self.complete_rows(self.entries.to(self.device))
+            identity = torch.eye(min(cells.shape), device=cells.device)
+            return (cells, identity) if len(cells) > len(identity) else (identity, cells.T)
         last = self._last(self._first(self._all_residuals()))
         sides = (
             torch.cat([last, torch.ones_like(last[:, :1])], 1),
@@ -165,20 +187,22 @@ class Autoencoder(Coder):
 
     def decode_rows(self, codes: Tensor) -> Tensor:
         codes, offsets = (codes[:, :-1], codes[:, -1:]) if self.offsets else (codes, 0)
-        cells = self.net.cells(self.net.up(codes)) if self.feed == "rows" else codes @ self._columns().T
+        cells = self.net.cells(self.net.up(codes)) if self.feed == "rows" else codes @ self._column_codes().T
         return self._with_offsets(cells, offsets)
 
     def _with_offsets(self, cells: Tensor, offsets: Tensor | int) -> Tensor:
+        if self.columns:
+            return self.columns.mean(cells)
         return self.spread * cells + offsets + self.biases.mean + self.biases.col
 
     def _output_weights(self, residuals: SparseMatrix) -> Tensor:
         """Output weights for new rows: a ridge fit on the main axes of the columns' last hidden layer."""
-        columns, usual = self._columns(), self.net.output_weight.mean(0)
+        columns, usual = self._column_codes(), self.net.output_weight.mean(0)
         axes = torch.linalg.eigh((columns.T @ columns).double()).eigenvectors[:, -FOLD_IN_RANK:].float()
         targets = residuals.with_values(residuals.values - (columns @ usual)[residuals.cols])
         return usual + ridge(targets, columns @ axes, max(self.decay / 2, 1.0))[0] @ axes.T
 
-    def _columns(self) -> Tensor:
+    def _column_codes(self) -> Tensor:
         return self.current_factors()[1][:, : self.hidden[0]]
 
     def _residuals(self, batch: SparseMatrix, examples: Tensor) -> SparseMatrix:
@@ -201,6 +225,11 @@ class Autoencoder(Coder):
     def _noisy_first(self, clean: SparseMatrix) -> tuple[Tensor, Tensor]:
         """The first hidden layer for a corrupted copy, and each entry's weight in the loss."""
         values, visible, weights = self.corrupt(clean.values)
+        if self.columns:  # a category's indicators share the fate of its first
+            layout = self.columns.layout
+            first = torch.arange(len(clean), device=values.device) - clean.cols + layout.first[layout.owner[clean.cols]]
+            values = values.where(visible == visible[first], clean.values * visible[first])
+            visible, weights = visible[first], weights[first]
         return self.net.first(clean.with_values(values), visible, self._scale(clean, self.corrupt.survival)), weights
 
     def _last(self, first: Tensor) -> Tensor:

@@ -49,6 +49,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 # Settings that came later, with the values that give the earlier behaviour.
 ADDED: dict[str, dict[str, Any]] = {
     "Completer": {"across_blocks": "model", "shrink_to_offsets": False},
+    "PCA": {"rotation": None},
     "BayesianFactors": {"link": "identity", "cold_start": "rare"},
     "DiffusionNetwork": {"cell": "lstm"},
     "DenoisingMGCNN": {"cold_start": "rare"},

@@ -129,7 +129,7 @@ class PCARegression(PCA):
         return torch.cat([self._design(codes), self._kernel(codes)], 1)
 
     def decode_rows(self, codes: Tensor) -> Tensor:
-        return self._features((codes * self._code_units()).float()) @ torch.cat([self.weights, self.duals])
+        return self._features(self.projections(codes).float()) @ torch.cat([self.weights, self.duals])
 
     def complete_rows(self, entries: SparseMatrix) -> Tensor:
         return self.decode_rows(self.encode_rows(entries))
