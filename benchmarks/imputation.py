@@ -45,12 +45,13 @@ def tables() -> dict[str, np.ndarray]:
     return {name: scale(table[:, table.std(0) > 0]) for name, table in arrays.items()}
 
 
-def trial(name: str, truth: np.ndarray, pattern: str, seed: int) -> list[dict]:
+def trial(name: str, truth: np.ndarray, pattern: str, seed: int, methods: list[str]) -> list[dict]:
     thirds = 3 * np.arange(truth.shape[1]) // truth.shape[1]
     cells = hide(mcdl.PartialMatrix.from_dense(truth), pattern, PATTERNS[pattern], seed, thirds)[0].to_dense()
     warnings.simplefilter("ignore", ConvergenceWarning)
     case, results = {"table": f"{name}, {len(truth):,} × {truth.shape[1]}", "hidden": pattern}, []
-    for method, make in IMPUTERS.items():
+    for method in methods:
+        make = IMPUTERS[method]
         make().fit(np.eye(10, 2))  # first-use imports are not timed
         start = time.perf_counter()
         errors = (make().fit_transform(cells) - truth)[np.isnan(cells)]
@@ -59,16 +60,19 @@ def trial(name: str, truth: np.ndarray, pattern: str, seed: int) -> list[dict]:
     return results
 
 
-def compare(chosen: dict[str, np.ndarray]) -> None:
+def compare(chosen: dict[str, np.ndarray], keep_peers: bool) -> None:
     jobs = [
-        delayed(trial)(name, truth, pattern, seed)
+        delayed(trial)(name, truth, pattern, seed, ["mcdl"] if keep_peers else list(IMPUTERS))
         for name, truth in chosen.items()
         for pattern in PATTERNS
         for seed in range(3 if truth.size < 5000 else 1)
     ]
     with parallel_config("loky", inner_max_num_threads=1):
-        results = pd.DataFrame([row for rows in Parallel(2, batch_size=1)(jobs) for row in rows])
-    rmse = results.pivot_table("rmse", ["table", "hidden"], "method", sort=False)[list(IMPUTERS)]
+        results = pd.DataFrame([row for rows in Parallel(1 if keep_peers else 2, batch_size=1)(jobs) for row in rows])
+    rmse = results.pivot_table("rmse", ["table", "hidden"], "method", sort=False)
+    if keep_peers:
+        saved = pd.read_csv(common.ROOT / "benchmarks/results/imputation.csv", index_col=[0, 1])
+        rmse = saved.loc[rmse.index, list(IMPUTERS)].assign(mcdl=rmse["mcdl"])
     ratio = rmse["mcdl"] / rmse.drop(columns="mcdl").min(axis=1)
     table = rmse.map("{:.3f}".format).assign(**{"against the best": (ratio - 1).map("{:+.1%}".format)}).reset_index()
     for pattern in *PATTERNS, "both":
@@ -76,6 +80,8 @@ def compare(chosen: dict[str, np.ndarray]) -> None:
         table.loc[len(table)] = {"table": "geometric mean", "hidden": pattern, "against the best": f"{mean - 1:+.1%}"}
     hardware = f"{common.machine()}; one thread for each imputer"
     common.publish("imputation", table, hardware)
+    if keep_peers:
+        return
 
     seconds = results.pivot_table("seconds", "table", "method", sort=False)[list(IMPUTERS)]
     speed = (seconds["forest"] / seconds["mcdl"]).map("{:.1f}×".format)
@@ -103,8 +109,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--scale", nargs="?", type=int, const=100_000, metavar="ROWS", help="time one large table")
     parser.add_argument("--tables", nargs="+", help="only these tables")
+    parser.add_argument("--keep-peers", action="store_true", help="run mcdl only, beside the peers' saved errors")
     args = parser.parse_args()
     if args.scale:
         at_scale(args.scale)
     else:
-        compare({name: table for name, table in tables().items() if not args.tables or name in args.tables})
+        compare(
+            {name: table for name, table in tables().items() if not args.tables or name in args.tables}, args.keep_peers
+        )
