@@ -67,7 +67,7 @@ def test_the_column_likelihoods_are_scipys(mixed):
 @pytest.mark.parametrize("cls", [Autoencoder, VAE])
 def test_autoencoders_fill_a_mixed_table(cls, mixed, tmp_path):
     train, test = mixed
-    mcdl.fit(cls(budget=200), train, validation=0).save(tmp_path / "model.ckpt")
+    mcdl.fit(cls(budget=200, lr=0.03), train, validation=0).save(tmp_path / "model.ckpt")
     model, frame = mcdl.load(tmp_path / "model.ckpt"), test.to_frame()
     errors = (model.predict(frame["row"], frame["col"]) - frame["value"]).abs().groupby(frame["col"]).mean()
     assert (errors < 0.7 * np.nanmean(np.abs(test.to_dense() - np.nanmean(train.to_dense(), 0)), 0)).all()
