@@ -150,6 +150,12 @@ def test_a_user_graph_helps_and_serves_users_with_no_entry():
         assert evaluate(social, held_out)["recall@20"].mean() > gain * evaluate(alone, held_out)["recall@20"].mean()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_handful_of_entries_gives_the_items_of_like_users(seed):
+    model = mcdl.fit(LearnedFilter(budget=2), PartialMatrix.from_entries(list("aabbcdd"), list("xyxzyvw")), seed)
+    assert model.recommend("c", 1)["col"].tolist() == ["x"]
+
+
 def test_a_network_that_harms_the_checked_lists_is_not_trusted(monkeypatch):
     loss = LearnedFilter.loss
     monkeypatch.setattr(LearnedFilter, "loss", lambda self, batch: -loss(self, batch))

@@ -49,7 +49,7 @@ def test_a_new_model_is_benchmarked_in_forty_lines(follow):
 
 def test_a_new_ranking_model_is_benchmarked_in_forty_lines(follow):
     recall = follow("ranking.md", "recall@20")
-    assert {*recall.index} == {"popular", "cosine"} and (recall > 0).all()
+    assert {*recall.index} == {"popular", "my_ranker.Cosine"} and (recall > 0).all()
     assert sum(len(Path(name).read_text("utf-8").splitlines()) for name in ("my_ranker.py", "test_my_ranker.py")) <= 40
 
 

@@ -56,7 +56,7 @@ def test_files_as_people_save_them(tmp_path, text, options, has_times):
         ("user,item,event\nu1,i7,view\nu2,i8,buy\n", False, "--columns ROW COL"),
         ("user,item,bought\nu1,i7,yes\nu2,i8,no\n", True, "not a finite number"),
         ("user,item,rating\nu1,i7,\nu2,i8,\n", False, "no entries"),
-        ("user,rating\nu1,4\nu2,5\n", False, "column"),
+        ("user,rating\nu1,4\nu2,5\n", False, "no column for col"),
     ],
 )
 def test_a_doubtful_file_is_not_taken_as_one_class(tmp_path, text, implicit, message):

@@ -53,9 +53,12 @@ def read_entries(
     with naming(path):
         sheet = layout.records(formats.load(path, **options), names)
         roles = columns.ENTRY[: len(names)] if names else columns.entry_roles(sheet.sample(), implicit=implicit)
-        roles = columns.ENTRY if needs_values and not implicit else roles
+        if needs_values and not implicit:
+            roles = columns.ENTRY
+        elif not names and len(sheet.cells) < 3:
+            roles = roles[:2]
         advice = "name them with --columns ROW COL VALUE, or ROW COL if the entries have no value"
-        places = _find(sheet, roles if len(sheet.cells) > 1 or needs_values else roles[:2], names, advice)
+        places = _find(sheet, roles, names, advice)
         found = dict(zip(roles, places, strict=True))
         try:
             values = _values(sheet, found["value"]) if "value" in found else np.ones(len(sheet))

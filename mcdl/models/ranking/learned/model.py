@@ -23,6 +23,7 @@ FILTER_LISTS = 1000  # the users whose held-out entries give the filter's weight
 CHECKED = 0.15  # the share of the users whose lists judge the network, and so do not train it
 FRIENDLESS = 0.15  # the share of the lists that are made without the user graph, as a new user's is
 EPOCHS = 6
+LEAST_ENTRIES, LEAST_LISTS = 30, 10  # with fewer, the filter stays P x alone, and the network is not trusted
 
 Fold = tuple[Features, SparseMatrix, Tensor]  # features that lack some entries, those entries, and users who have any
 
@@ -185,7 +186,8 @@ class LearnedFilter(Ranker):
             moments, entries = self.weights.new_zeros((len(self.weights) + 1,) * 2, dtype=torch.float64), 0
             for describe, signals, wanted, _ in self._blocks(folds, FILTER_LISTS):
                 moments, entries = moments + describe.bank.moments(signals, wanted), entries + len(wanted)
-            self.weights = least_squares(moments, entries)
+            if entries >= LEAST_ENTRIES:
+                self.weights = least_squares(moments, entries)
             lists = self._lists(folds)
             del folds
             checked = torch.rand(self.matrix.shape[0], device=self.device)[lists.users] < CHECKED
@@ -245,7 +247,7 @@ class LearnedFilter(Ranker):
     @torch.no_grad()
     def on_train_batch_end(self, *args: Any) -> None:  # type: ignore[override]
         """Before any validation or checkpoint, choose `trust` by the NDCG of the checked lists."""
-        if self.trainer.is_last_batch or self.trainer.should_stop:
+        if (self.trainer.is_last_batch or self.trainer.should_stop) and len(self.checked.users) >= LEAST_LISTS:
             lists, choices = self.checked, (0, 0.5, 1)
             orders = (
                 self._logits(lists.features, lists.valid, trust).argsort(dim=1, descending=True) for trust in choices
