@@ -52,7 +52,7 @@ def table(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     parts = []
     for section in tables.sections(results, against):
         gap = section.measured.columns[2]
-        cells = section.measured[[*columns, *[gap, "seeds"] * bool(against), "seconds"]]
+        cells = section.measured[[*columns, *[gap, "seeds"] * bool(against)]]
         quoted = section.quoted[section.quoted["recipe"] != ""].groupby("recipe")
         figures = {
             recipe: " / ".join(own.set_index("metric")["as_quoted"][["recall@20", "ndcg@20"]]) for recipe, own in quoted
