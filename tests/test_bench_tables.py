@@ -1,6 +1,7 @@
 """The table for a paper: verdicts, the models × datasets table, grids, and the side information."""
 
 import re
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,19 @@ def test_a_table_of_equal_models_seldom_holds_any_win():
         corrected += table.significant.any()
         uncorrected += bench.compare(*(results[results.model == name] for name in table.model.iloc[[-1, 0]])).low > 0
     assert corrected <= 6 and uncorrected >= 15
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_seeds_that_agree_by_chance_give_no_false_win_among_many(seeds):
+    rng, wins = np.random.default_rng(0), 0
+    for _ in range(300):
+        blocks = rng.standard_normal((6, seeds, 128)) + rng.standard_normal((6, seeds, 1)) / 128**0.5
+        scores, shifts = blocks.mean(2), (blocks.mean(2, keepdims=True) - blocks) / 127
+        pairs = combinations(range(6), 2)
+        family = [intervals.Difference.of(scores[i] - scores[j], shifts[i] - shifts[j]) for i, j in pairs]
+        alpha = intervals.holm(family)
+        wins += any(gap.is_significant(alpha) for gap in family)
+    assert wins <= 21
 
 
 def test_the_verdicts_are_those_of_holm_s_sorted_p_values():

@@ -23,27 +23,37 @@ class Interval(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A mean difference over `seeds`, with the `variances` and degrees of `freedom` of the entries and the seeds."""
+    """A mean difference over `seeds`, with the `variances` and degrees of `freedom` of the entries and the seeds.
+
+    `explained` is the part of the seeds' variance that the entries' holds too.
+    """
 
     mean: float
     variances: np.ndarray
     freedom: np.ndarray
     seeds: int
+    explained: float = 0.0
 
     @classmethod
     def of(cls, differences: np.ndarray, shifts: np.ndarray) -> Self:
         """From each seed's difference, and its (seeds, blocks) shifts when a block is left out."""
         seeds, blocks = shifts.shape
-        of_entries, of_seeds = (blocks - 1) * shifts.mean(0).var(), 0.0
+        of_entries, of_seeds, explained = (blocks - 1) * shifts.mean(0).var(), 0.0, 0.0
         if seeds > 1:
-            explained = (blocks - 1) * (shifts - shifts.mean(0)).var(1).sum() / (seeds - 1)
-            of_seeds = max(0, differences.var(ddof=1) - explained) / seeds
+            explained = (blocks - 1) * (shifts - shifts.mean(0)).var(1).sum() / (seeds - 1) / seeds
+            of_seeds = differences.var(ddof=1) / seeds
         freedom = np.maximum(1, [shifts.any(0).sum() - 1, seeds - 1])
-        return cls(float(differences.mean()), np.array([of_entries, of_seeds]), freedom, seeds)
+        return cls(float(differences.mean()), np.array([of_entries, of_seeds]), freedom, seeds, explained)
 
     def interval(self, alpha: float = ALPHA) -> Interval:
-        """Each part of the variance takes its own Student quantile."""
-        half = float(special.stdtrit(self.freedom, 1 - alpha / 2) ** 2 @ self.variances) ** 0.5
+        """Each part of the variance takes its own Student quantile.
+
+        What the entries explain is taken off at the 5% quantile. At a stricter one, it would too often cancel the
+        spread of a few seeds that agree by chance.
+        """
+        of_entries, of_seeds = special.stdtrit(self.freedom, 1 - alpha / 2) ** 2 * self.variances
+        explained = special.stdtrit(self.freedom[1], 1 - ALPHA / 2) ** 2 * self.explained
+        half = float(of_entries + max(0, of_seeds - explained)) ** 0.5
         return Interval(self.mean, self.mean - half, self.mean + half)
 
     def is_significant(self, alpha: float = ALPHA) -> bool:

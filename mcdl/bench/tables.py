@@ -46,7 +46,7 @@ def summary(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
 
     The rest is about the dataset's `monitor`: its `sd`, and its `difference` from that of the best model (or of
     `against`), with the paired interval from `low` to `high`, which rests on `paired` seeds. The intervals are widened
-    by Holm's correction, so that the chance of any false `significant` on a dataset is 5%.
+    by Holm's correction, so that the chance of any false `significant` on a dataset is at most 5%.
     """
     results, lines = labelled(results), []
     if against is not None:
