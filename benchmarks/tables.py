@@ -94,8 +94,8 @@ def analysis(table: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
 def coverage(args: argparse.Namespace) -> None:
     """200 rows of y = x + noise. One column loses 40% of its cells, mostly where the other is high."""
     lines, truth = [], pd.Series({"x": 0, "y": 0, "slope": 1})
-    for lost, kept in ("x", "y"), ("y", "x"):
-        covered = []
+    for lost in args.lost:
+        covered, kept = [], "y" if lost == "x" else "x"
         for seed in range(args.masks or 200):
             rng = np.random.default_rng([seed, lost == "y"])
             table = pd.DataFrame({"x": (x := rng.normal(size=200)), "y": x + rng.normal(size=200)})
@@ -139,5 +139,8 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=PARTS)
     parser.add_argument("--tables", nargs="+", help="only these tables")
     parser.add_argument("--masks", type=int, help="the number of masks or simulations")
+    parser.add_argument(
+        "--lost", nargs="+", default=["x", "y"], choices=["x", "y"], help="coverage: the column with gaps"
+    )
     options = parser.parse_args()
     PARTS[options.part](options)

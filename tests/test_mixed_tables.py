@@ -99,7 +99,9 @@ def test_categories_predict_and_are_predicted_and_the_rest_passes_through(impute
 )
 def test_a_level_comes_back_in_its_own_spelling_and_dtype(column):
     filled = Imputer("mean", types={"c": "category"}).fit_transform(pd.DataFrame({"c": column, "x": [1.5, 2, 3, 4]}))
-    pd.testing.assert_series_equal(filled["c"], column.ffill(), check_names=False, check_exact=True)
+    pd.testing.assert_series_equal(
+        filled["c"], column.take([0, 0, 2, 3]), check_index=False, check_names=False, check_exact=True
+    )
 
 
 def test_new_rows_may_have_other_levels_or_none(imputer):
@@ -257,3 +259,20 @@ def test_words_that_may_be_levels_are_not_overwritten(impute):
         "EU,yard,big,3",
         "NA,yard,big,2",
     ]
+
+
+def test_columns_may_share_a_name_and_a_count_may_later_be_a_fraction(impute):
+    Path("in.csv").write_text("x,x,draw\n1,a,2\n,a,4\n3,,6\n5,a,\n")
+    impute("in.csv", "--model", "mean", "--save", "m.ckpt")
+    Path("new.csv").write_text("x,x,draw\n1.5,,4\n")
+    impute("new.csv", "--load", "m.ckpt", "--draws", 1)
+    assert Path("out.csv").read_text() == "x,x,draw,draw_\n1.5,a,4,1\n"
+
+
+def test_a_table_of_categories_alone():
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(2, size=(2, 800))
+    truth = pd.DataFrame({"a": first, "b": second, "odd": first ^ second}).map(["even", "odd"].__getitem__)
+    holes = truth.mask(rng.integers(9, size=(800, 1)) == np.arange(3))
+    imputer = Imputer(mcdl.models.TableEnsemble(effort=0.01))
+    assert (imputer.fit_transform(holes) == truth).all(axis=None) and "network" in imputer.model_.names

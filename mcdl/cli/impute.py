@@ -66,7 +66,7 @@ def main(argv: list[str]) -> None:
     writer.check(args.uncertainty or "", count * 5)
     frames = [table.frame] * (args.draws or 1)
     if count or args.save or args.uncertainty:
-        frame = table.frame.set_axis(sheet.names, axis=1) if sheet.names else table.frame
+        frame = table.frame.set_axis(_distinct(sheet.names), axis=1) if sheet.names else table.frame
         imputer, filled = (imputer, None) if imputer else _fit(args, table, frame)
         if args.draws:
             frames = imputer.imputations(frame, args.draws, args.seed)
@@ -96,7 +96,7 @@ def _read_for_saved_model(args: Namespace) -> tuple["Table", "Imputer"]:
 
     imputer = Imputer.load(args.load, args.allow_import, args.device)
     own_data.say(f"{args.load}: {type(imputer.model_).__name__}, fitted on {imputer.model_.matrix.shape[0]:,} rows")
-    return _read(args, dict(enumerate(imputer.types_.replace("empty", "text")))), imputer
+    return _read(args, dict(enumerate(imputer.types_.replace({"empty": "text", "count": "number"})))), imputer
 
 
 def _fit(args: Namespace, table: "Table", frame: "pd.DataFrame") -> tuple["Imputer", "pd.DataFrame | None"]:
@@ -155,10 +155,17 @@ def _uncertainty(imputer: "Imputer", table: "Table", frame: "pd.DataFrame") -> "
 
 def _numbered(frames: Iterable["pd.DataFrame"]) -> Iterator["pd.DataFrame"]:
     for number, frame in enumerate(frames, 1):
-        name = "draw"
-        while name in frame.columns:
+        yield frame.assign(**{_distinct([*frame.columns, "draw"])[-1]: number})
+
+
+def _distinct(names: list[Any]) -> list[str]:
+    """The names, with underscores after any that is taken."""
+    found: dict[str, None] = {}
+    for name in map(str, names):
+        while name in found:
             name += "_"
-        yield frame.assign(**{name: number})
+        found[name] = None
+    return list(found)
 
 
 def _has_bom(path: str) -> bool:

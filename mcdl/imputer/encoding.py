@@ -1,5 +1,6 @@
 """From a table of any types to a matrix of standardised numbers and indicators, and back."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,21 +42,15 @@ class Category:
 
     @classmethod
     def fit(cls, column: pd.Series, place: int, kind: str, start: int) -> "Category":
-        counts = column.astype(object).value_counts()
-        variants = pd.DataFrame({"level": pd.Series(counts.index, dtype=object), "size": counts.to_numpy()})
+        counts = Counter(column.dropna().tolist()).most_common()
+        variants = pd.DataFrame(counts, columns=["level", "size"], dtype=object)
         levels = variants.groupby(spellings(variants["level"], kind), sort=False).agg({"level": "first", "size": "sum"})
         levels = levels.sort_values("size", ascending=False, kind="stable")
         sizes = levels["size"].to_numpy(float)
         common = min(MOST_INDICATORS, int((sizes >= max(3, 0.004 * sizes.sum())).sum()))
         common = len(sizes) if len(sizes) <= max(FEW_LEVELS, common + 1) else common
-        return cls(
-            place,
-            kind,
-            [v.item() if isinstance(v, np.number | np.bool_) else v for v in levels["level"]],
-            sizes,
-            common,
-            start,
-        )
+        spelled = [level.item() if isinstance(level, np.number | np.bool_) else level for level in levels["level"]]
+        return cls(place, kind, spelled, sizes, common, start)
 
     @property
     def span(self) -> slice:
@@ -84,7 +79,7 @@ class Category:
     def filled(self, column: pd.Series, codes: np.ndarray) -> pd.Series:
         """The column with those levels in its gaps, spelled as it spells them, and in its own dtype."""
         gaps, levels = column.isna().to_numpy(), pd.Series(self.levels, dtype=object).to_numpy(copy=True)
-        present = pd.Series(column.astype(object).value_counts(ascending=True).index, dtype=object)
+        present = pd.Series([level for level, _ in Counter(column.dropna().tolist()).most_common()[::-1]], dtype=object)
         own = self.codes(present)
         levels[own[own >= 0]] = present[own >= 0]  # the commonest spelling comes last
         new, cells = levels[codes], column.to_numpy(object, copy=True)

@@ -65,5 +65,7 @@ class Plan(NamedTuple):
         sizes = {name: min(m, max(100, int(size))) for name, size in rows.items()}
         steps = min(min(25, 1.3 * variables) * m / 256, 3000, budget / (3000 * (width + 300)))
         # The network has no folds: it never sees the trial's cells, so a row gives only one trial row.
-        trial = min(TRIAL_ROWS, m // FOLDS * FOLDS if "network" in sizes else 8 * m) * (len(sizes) > 1)
+        trial = min(TRIAL_ROWS, sizes.get("linear", m) // FOLDS * FOLDS if "network" in sizes else 8 * m) * (
+            len(sizes) > 1
+        )
         return cls(**sizes, trial=trial, components=components, network_steps=max(50, int(steps)), rank=rank)
