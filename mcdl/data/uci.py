@@ -1,7 +1,7 @@
 """The tables on which imputers are usually compared."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
@@ -66,16 +66,14 @@ class UCI(DataModule):
     def frame(self) -> pd.DataFrame:
         """The table with nothing hidden."""
         if self.name in NUMERIC:
-            path = fetch(
-                f"tables/{self.name}.txt", f"{GRAPE}/{self.name}/data/data.txt", f"sha256:{NUMERIC[self.name]}"
-            )
-            read = partial(pd.read_csv, sep=r"\s+", header=None, dtype=float)
+            file, url, digest = f"{self.name}.txt", f"{GRAPE}/{self.name}/data/data.txt", NUMERIC[self.name]
         else:
             folder, file, digest = MIXED[self.name]
-            path = fetch(f"tables/{file}", f"{folder}/{file}", f"sha256:{digest}")
-            read = partial(pd.read_csv, header=0 if self.name == "shoppers" else None, skipinitialspace=True)
+            url = f"{folder}/{file}"
+        path = fetch(f"tables/{file}", url, f"sha256:{digest}")
+        sep, header = r"\s+" if self.name in NUMERIC else ",", 0 if self.name == "shoppers" else None
         try:
-            table = read(path).rename(columns=str)
+            table = pd.read_csv(path, sep=sep, header=header, skipinitialspace=True).rename(columns=str)
         except ValueError as error:
             raise InputError(f"{path} is damaged: {error}") from None
         if self.name in NUMERIC:
