@@ -53,6 +53,8 @@ class UCI(DataModule):
         fraction: The share of the cells to hide, in place of the protocol's.
     """
 
+    name: str
+
     def __init__(
         self, name: str = "yacht", pattern: Hiding = "random", fraction: float | None = None, **kwargs: Any
     ) -> None:
