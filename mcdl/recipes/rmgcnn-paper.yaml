@@ -11,6 +11,6 @@ model:
     lr: 0.001
     budget: 10000
     validate_every: 25
-    patience: 12
+    patience: null  # the error has spikes that last hundreds of steps
 benchmarks:
-  synthetic-netflix: {budget: 25000, validate_every: 100, patience: null}
+  synthetic-netflix: {budget: 25000, validate_every: 100}

@@ -12,6 +12,6 @@ model:
     lr: 0.001
     budget: 10000
     validate_every: 25
-    patience: 12
+    patience: null  # the error has spikes that last hundreds of steps
 benchmarks:
-  synthetic-netflix: {rank: 15, budget: 40000, validate_every: 100, patience: null}
+  synthetic-netflix: {rank: 15, budget: 40000, validate_every: 100}
