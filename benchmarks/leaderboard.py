@@ -53,13 +53,14 @@ def table() -> pd.DataFrame:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", nargs="*", default=list(PLAN), choices=PLAN, help="none: only publish")
+    parser.add_argument("--datasets", nargs="+", default=list(PLAN), choices=PLAN)
+    parser.add_argument("--saved", action="store_true", help="publish the saved runs, and run nothing")
     parser.add_argument("--models", nargs="+", help="by default those planned for each dataset")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, help="keep each run's full record in a new folder within this one")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    for dataset in args.datasets:
+    for dataset in [] if args.saved else args.datasets:
         bench.run(dataset, "mean")  # so that no time includes imports or a download
         for model in args.models or PLAN[dataset]:
             for seed in args.seeds:

@@ -1,6 +1,6 @@
 """The table of Monti et al. on their five sets, beside the quoted figures, and what diffusion and graphs add.
 
-With no arguments it runs everything and publishes: about an hour with a GPU. Without one, leave the dense networks
+With no arguments it runs everything and publishes, which takes many hours. Without a GPU, leave the dense networks
 off ML-100K. To spread the work, run parts with --out, then publish them all with --saved.
 """
 
