@@ -1,7 +1,6 @@
 """`mcdl complete` at its defaults, beside the same command of release 0.1.0, which is taken from the git history.
 
-`time` completes all of ML-100K and ML-1M. `accuracy` predicts hidden entries of real matrices from R's packages, to
-which nothing in mcdl was tuned.
+`time` completes all of ML-100K and ML-1M. `accuracy` predicts hidden entries of real matrices from R's packages.
 """
 
 import argparse

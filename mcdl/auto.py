@@ -32,7 +32,8 @@ class Auto(Refined):
         members: Those six models, in the order of the names below. Give them to change their settings.
         tried: Which to try, of "bayes", "bayes (identity link)", "bayes (ordinal link)", "gp", "gp (not folded)" and
             "bias". By default it follows the data.
-        fold_steps: The most sweeps of a fold's fit.
+        fold_steps: The most sweeps of a fold's fit. By default 150, down to 60 from 25,000 entries. A small matrix
+            needs more to resemble the final fit, whose errors the second stage must correct.
     """
 
     tried: Any
@@ -41,7 +42,7 @@ class Auto(Refined):
         self,
         members: Sequence[Completer] | None = None,
         tried: Sequence[str] | None = None,
-        fold_steps: int | None = 60,
+        fold_steps: int | None = None,
         **kwargs: Any,
     ) -> None:
         samplers = BayesianFactors(), BayesianFactors(link="identity"), BayesianFactors(link="ordinal")
@@ -63,7 +64,7 @@ class Auto(Refined):
         links = bayes.link == "ordinal", bayes.link == "identity" and bayes.scaling == "global" and graded
         suits = True, *links, with_gp, with_gp and gp.defaults_for(stats)["period"] > 1, True
         tried = [name for name, suited in zip(NAMES, suits, strict=True) if suited]
-        return sizes | {"tried": tried}
+        return sizes | {"tried": tried, "fold_steps": min(150, max(60, 1_500_000 // len(matrix)))}
 
     def candidate_members(self) -> list[int]:
         return [NAMES.index(name) for name in self.tried]

@@ -172,6 +172,12 @@ def test_the_first_member_stays_alone_unless_another_clearly_gains():
     assert crossfit.proven_weights(errors * torch.tensor([20, 1])).tolist() == [0, 1]
 
 
+def test_a_steady_gain_counts_beside_a_few_large_errors():
+    before = torch.ones(2000).index_fill(0, torch.arange(4), 30)
+    after = (0.8 * before).index_copy(0, torch.arange(4), torch.tensor([5.0, 5, 40, 42]))
+    assert crossfit.gains(before, after) and not crossfit.gains(before, after.index_fill(0, torch.tensor(0), 50))
+
+
 def test_one_outlier_does_not_weed_out_the_first_member():
     errors = torch.randn(500, 3, generator=torch.Generator().manual_seed(0)).double() * torch.tensor([1, 1, 30])
     errors[0, 0] = 500

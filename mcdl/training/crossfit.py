@@ -10,7 +10,7 @@ from mcdl.training.ensemble import simplex_weights
 MAX_FOLDS = 10
 MAX_FOLD_ENTRIES = 100_000
 LEAST_WEIGHT = 0.03  # a member with less is not worth its fits
-LEAST_GAIN = 0.002  # of the mean squared error
+LEAST_GAIN, WIDE_GAIN = 0.002, 0.02  # of the mean squared error
 STANDARD_ERRORS = 1.5
 COVERAGE = 0.905  # just over 90%, since a final fit is a little surer of itself than a fold's
 
@@ -23,10 +23,15 @@ def folds(matrix: PartialMatrix, count: int, seed: int) -> list[Tensor]:
 
 
 def gains(before: Tensor, after: Tensor) -> bool:
-    """Whether the squared errors on the same held-out entries fall by more than chance, and by enough to matter."""
-    drop = before.double().square() - after.double().square()
-    least = max(STANDARD_ERRORS * drop.std() / len(drop) ** 0.5, LEAST_GAIN * before.double().square().mean())
-    return bool(drop.mean() > least)
+    """Whether the squared errors on the same held-out entries fall by enough to matter, and by more than chance.
+
+    A few large errors can drown a steady gain in the squares' noise, so a clear fall of the absolute errors counts too.
+    """
+    before, after = before.double().abs(), after.double().abs()
+    drops = torch.stack([before.square() - after.square(), before - after])
+    scores = drops.mean(1) / drops.std(1) * len(before) ** 0.5
+    significant = scores[0] > STANDARD_ERRORS or scores[1] > 2 * STANDARD_ERRORS
+    return bool(significant and drops[0].mean() > LEAST_GAIN * before.square().mean())
 
 
 def useful_weights(errors: Tensor) -> Tensor:
@@ -44,10 +49,11 @@ def contenders(errors: Tensor) -> list[int]:
 
 
 def proven_weights(errors: Tensor) -> Tensor:
-    """The first member alone, unless a blend or another member clearly `gains` on it."""
+    """The first member alone, unless a blend or another member `gains` on it, or beats it widely on few entries."""
     choices = torch.cat([torch.eye(errors.shape[1], dtype=errors.dtype), useful_weights(errors)[None]])
     best = choices[(errors @ choices.T).square().mean(0).argmin()]
-    return best if gains(errors[:, 0], errors @ best) else choices[0]
+    wide = (errors @ best).square().mean() < (1 - WIDE_GAIN) * errors[:, 0].square().mean()
+    return best if wide or gains(errors[:, 0], errors @ best) else choices[0]
 
 
 def calibration(errors: Tensor, std: Tensor) -> float:
