@@ -57,7 +57,9 @@ def table(results: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
         figures = {
             recipe: " / ".join(own.set_index("metric")["as_quoted"][["recall@20", "ndcg@20"]]) for recipe, own in quoted
         }
-        parts.append(cells.assign(quoted=cells["model"].map(figures)) if figures else cells)
+        parts.append(
+            cells.assign(quoted=cells["model"].map(figures)) if cells["model"].isin(list(figures)).any() else cells
+        )
     return pd.concat(parts)
 
 
@@ -65,7 +67,8 @@ def accuracy(args: argparse.Namespace) -> None:
     options: dict[str, Any] = {"out": args.out, "graphs": False, "implicit": True, "watchers": [ProgressBar()]}
     results = bench.run("ml-1m", PEERS | {name: name for name in OURS}, args.seeds, **options)
     slow = bench.run("ml-1m", "lightgcn", 1, **options)
-    publish("ranking-ml-1m", table(pd.concat([results, slow], ignore_index=True), "auto"))
+    results = pd.concat([results, slow], ignore_index=True).assign(graphs=True)  # or each name would say "no graphs"
+    publish("ranking-ml-1m", table(results, "auto"))
 
 
 def large(args: argparse.Namespace) -> None:

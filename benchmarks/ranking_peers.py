@@ -1,6 +1,7 @@
 """Models of `implicit` and `irspack` as rankers, so that `mcdl tune` and `mcdl bench` treat them exactly as ours.
 
-Their defaults are the best of `python benchmarks/ranking_baselines.py tune` on ML-1M. They cannot be saved.
+Their defaults are the best of `python benchmarks/ranking_baselines.py tune` on ML-1M; EASE has our penalty.
+They cannot be saved.
 """
 
 import io
