@@ -8,6 +8,7 @@ from pytorch_lightning import Callback
 from torch import Tensor
 
 from mcdl import training
+from mcdl.auto import Auto
 from mcdl.data.base import DataModule, InMemory
 from mcdl.models.base import Completer
 from mcdl.models.baselines import Bias
@@ -55,7 +56,7 @@ class HeldOut(Callback):
         bias = score(training.select(Bias(), self.data, seed).predictions)
         worse = metrics.is_better(bias, ours) and abs(bias - ours) > 0.001 * abs(bias)
         listing = ", ".join(f"{key} {score:.4g}" for key, score in {name: ours, "bias": bias}.items())
-        verdict = "; the simple baseline does better, so try --model bias" * worse
+        verdict = "; the simple baseline does better, so try --model bias" * (worse and not isinstance(model, Auto))
         return f"held-out {metrics.monitor.upper()} on {len(val):,} entries: {listing}{verdict}"
 
 
