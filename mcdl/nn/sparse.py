@@ -66,8 +66,9 @@ class Pattern:
         return torch.embedding_bag(x.contiguous(), cols, starts, False, 0, False, values.contiguous(), True)[0]
 
     def sample(self, u: Tensor, v: Tensor) -> Tensor:
-        if not len(self.cols):  # CUDA's kernel reads out of bounds without entries
-            return u.new_zeros(0)
+        # CUDA's kernel reads out of bounds without entries, and torch drops repeats beyond the number of cells.
+        if not 0 < len(self.cols) <= self.shape[0] * self.shape[1]:
+            return (u.detach()[self.rows] * v.detach()[self.cols]).sum(1)
         where = torch.sparse_csr_tensor(*self.csr, u.new_zeros(len(self.cols)), self.shape, device=u.device)
         with torch.autocast(u.device.type, enabled=False):
             u, v = u.detach().contiguous(), v.detach().contiguous()
